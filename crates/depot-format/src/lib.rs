@@ -1,0 +1,50 @@
+//! The types and encodings of the Depot format, as `format-spec/` defines them. No I/O.
+//!
+//! This crate is internal: it changes with the format. Depend on `depot-core`, which exports the
+//! types that are a promise.
+
+mod arrow_types;
+mod change;
+pub mod checksum;
+mod dataset;
+mod digest;
+mod error;
+mod features;
+mod file;
+mod ids;
+mod keys;
+mod log;
+mod name;
+mod predicate;
+mod scalar;
+mod schema;
+mod settings;
+mod stats;
+mod types;
+pub mod units;
+mod version;
+
+pub use arrow_types::{FIELD_ID_KEY, FieldIds};
+pub use change::{Change, ChangeSet, Key, Record, Scope};
+pub use dataset::{
+    Binding, BoundColumn, Dataset, DatasetKind, Input, Language, Namespace, Pin, Producer, Retention, SchemaRecord,
+    Strength, Transformation,
+};
+pub use digest::Digest;
+pub use error::FormatError;
+pub use features::{FORMAT_VERSION, Requirements};
+pub use file::{DataFile, Entry, PartitionValue, StoredObject};
+pub use ids::{
+    BranchId, CommitId, DatasetId, FieldId, FileId, LakeId, LeaseId, SchemaId, Timestamp, Token, TransformationId,
+    VersionNumber,
+};
+pub use keys::{Attempt, Folder, ObjectKey};
+pub use log::{Chain, Counters, LogEntry, Segment, SegmentRef};
+pub use name::{DEFAULT_NAMESPACE, DatasetName, check_label, check_word};
+pub use predicate::{Comparison, Predicate};
+pub use scalar::Scalar;
+pub use schema::{Constraint, PartitionField, Schema, SortField, Transform};
+pub use settings::{SettingInfo, Settings};
+pub use stats::{ColumnStats, FileStats};
+pub use types::{Field, Type};
+pub use version::{Content, Stamp, Stored, Version};

@@ -1,0 +1,216 @@
+//! The records of datasets: identity, names, policy, transformations and pins.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::stats::is_default;
+use crate::units::format_duration;
+use crate::{
+    BranchId, CommitId, DatasetId, DatasetName, Field, FieldId, Schema, SchemaId, Stamp, Timestamp, TransformationId,
+    VersionNumber,
+};
+
+/// A group of dataset names.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Namespace {
+    pub name: String,
+    pub owner: String,
+}
+
+/// Says which dataset a name meant during a run of commits.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binding {
+    pub branch: BranchId,
+    pub name: DatasetName,
+    pub from: CommitId,
+    /// The commit that dropped or renamed the dataset.
+    pub to: Option<CommitId>,
+    pub dataset: DatasetId,
+}
+
+/// Where a dataset's content comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DatasetKind {
+    Table,
+    Derived,
+}
+
+impl fmt::Display for DatasetKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            DatasetKind::Table => "table",
+            DatasetKind::Derived => "derived",
+        })
+    }
+}
+
+/// Whether a reference holds what it points to, or only keeps it while others hold its sources.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Strength {
+    #[default]
+    Weak,
+    Strong,
+}
+
+impl fmt::Display for Strength {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Strength::Weak => "weak",
+            Strength::Strong => "strong",
+        })
+    }
+}
+
+/// Which versions a dataset retains: the union of its limits, or all versions if it has none.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Retention {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub millis: Option<u64>,
+}
+
+impl Retention {
+    /// Retains the `last` newest versions, and those made `within` this long.
+    pub fn new(last: Option<u64>, within: Option<Duration>) -> Self {
+        Self { last, millis: within.map(|within| u64::try_from(within.as_millis()).unwrap_or(u64::MAX)) }
+    }
+
+    /// Whether it retains a version made at `created` that has `newer` versions after it.
+    pub fn retains(&self, newer: u64, created: Timestamp, now: Timestamp) -> bool {
+        *self == Self::default()
+            || self.last.is_some_and(|last| newer < last)
+            || self.millis.is_some_and(|millis| now < created.plus(Duration::from_millis(millis)))
+    }
+}
+
+impl fmt::Display for Retention {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.last, self.millis.map(|millis| format_duration(Duration::from_millis(millis)))) {
+            (None, None) => f.write_str("all"),
+            (Some(last), None) => write!(f, "last {last}"),
+            (None, Some(within)) => write!(f, "for {within}"),
+            (Some(last), Some(within)) => write!(f, "last {last}, and for {within}"),
+        }
+    }
+}
+
+/// What is true of a dataset across its versions.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Dataset {
+    pub id: DatasetId,
+    /// Its latest name, kept after a drop so that messages and pins can still use it.
+    pub name: DatasetName,
+    pub kind: DatasetKind,
+    pub owner: String,
+    pub last_version: VersionNumber,
+    pub last_field_id: FieldId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retention: Retention,
+    /// What its retention is worth. Always strong for a source dataset.
+    pub references: Strength,
+    /// The transformation of the versions that it will announce.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transformation: Option<TransformationId>,
+    /// Why it announces nothing until it is redefined.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frozen: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped: Option<CommitId>,
+}
+
+impl Dataset {
+    /// A dataset with no versions yet and the default policy of its kind.
+    pub fn new(id: DatasetId, name: DatasetName, kind: DatasetKind, owner: &str) -> Self {
+        Self {
+            id,
+            name,
+            kind,
+            owner: owner.to_owned(),
+            last_version: VersionNumber(0),
+            last_field_id: FieldId(0),
+            retention: Retention::default(),
+            references: if kind == DatasetKind::Derived { Strength::Weak } else { Strength::Strong },
+            transformation: None,
+            frozen: None,
+            dropped: None,
+        }
+    }
+}
+
+/// An immutable schema of one dataset.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SchemaRecord {
+    pub dataset: DatasetId,
+    pub id: SchemaId,
+    pub schema: Arc<Schema>,
+}
+
+/// What a transformation is written in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Language {
+    Sql,
+}
+
+/// The immutable definition of derived versions.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Transformation {
+    pub dataset: DatasetId,
+    pub id: TransformationId,
+    pub language: Language,
+    /// The text as its author wrote it.
+    pub source: String,
+    pub inputs: Vec<Input>,
+    /// The output when it was defined. It gives the names and field ids of every result.
+    pub output: Option<SchemaId>,
+    /// Two computations from the same inputs are expected to differ.
+    pub volatile: bool,
+}
+
+/// A dataset that a transformation reads, as it looked when the transformation was defined.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    /// The name that the source text uses.
+    pub name: DatasetName,
+    pub dataset: DatasetId,
+    /// The columns that the source text can see, which is what `*` means.
+    pub columns: Vec<BoundColumn>,
+}
+
+/// A column of an input.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BoundColumn {
+    pub field: Field,
+    /// The result depends on it, so it may not be dropped.
+    pub used: bool,
+}
+
+/// A named reference to a version.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pin {
+    pub dataset: DatasetId,
+    pub holder: String,
+    pub label: String,
+    pub version: VersionNumber,
+    pub strength: Strength,
+    pub created: Stamp,
+}
+
+/// How far a producer has come, committed with its data. An idempotency key is a producer that expires.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Producer {
+    pub name: String,
+    pub offset: i64,
+    pub commit: CommitId,
+    pub expires: Option<Timestamp>,
+}

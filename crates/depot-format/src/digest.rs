@@ -1,0 +1,79 @@
+//! A digest of rows that does not depend on their order or on how they are split into batches.
+//!
+//! It tells an accidental difference between two computations; it does not resist forgery.
+
+use std::fmt;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::DataType;
+use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
+
+/// The sum of the hashes of the rows seen so far.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Digest(u64);
+
+impl Digest {
+    /// Adds the rows of a batch that has the Arrow types of a Depot schema.
+    pub fn add(&mut self, batch: &RecordBatch) {
+        let mut rows = vec![0; batch.num_rows()];
+        for column in batch.columns() {
+            mix(column, &mut rows);
+        }
+        self.0 = rows.into_iter().fold(self.0, u64::wrapping_add);
+    }
+
+    /// Adds the rows that another digest has seen.
+    pub fn merge(&mut self, other: Digest) {
+        self.0 = self.0.wrapping_add(other.0);
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "xxh3-sum:{:016x}", self.0)
+    }
+}
+
+fn mix(array: &dyn Array, rows: &mut [u64]) {
+    fn each(array: &dyn Array, rows: &mut [u64], value: impl Fn(usize, u64) -> u64) {
+        for (row, seed) in rows.iter_mut().enumerate() {
+            *seed = if array.is_null(row) { hash(&[], !*seed) } else { value(row, *seed) };
+        }
+    }
+    fn runs(array: &dyn Array, rows: &mut [u64], offsets: &[i32], items: &dyn Array) {
+        let mut hashes = vec![0; items.len()];
+        mix(items, &mut hashes);
+        each(array, rows, |row, seed| {
+            let run = &hashes[offsets[row] as usize..offsets[row + 1] as usize];
+            run.iter().fold(hash(&[], seed), |seed, item| hash(&item.to_le_bytes(), seed))
+        });
+    }
+    macro_rules! bytes {
+        ($typed:expr) => {{
+            let typed = $typed;
+            each(array, rows, |row, seed| hash(typed.value(row).as_ref(), seed))
+        }};
+    }
+    match array.data_type() {
+        DataType::Boolean => each(array, rows, |row, seed| hash(&[array.as_boolean().value(row).into()], seed)),
+        DataType::Utf8 => bytes!(array.as_string::<i32>()),
+        DataType::Utf8View => bytes!(array.as_string_view()),
+        DataType::Binary => bytes!(array.as_binary::<i32>()),
+        DataType::BinaryView => bytes!(array.as_binary_view()),
+        DataType::FixedSizeBinary(_) => bytes!(array.as_fixed_size_binary()),
+        DataType::List(_) => runs(array, rows, array.as_list::<i32>().offsets(), array.as_list::<i32>().values()),
+        DataType::Map(..) => runs(array, rows, array.as_map().offsets(), array.as_map().entries()),
+        DataType::Struct(_) => {
+            let mut inner = rows.to_vec();
+            for child in array.as_struct().columns() {
+                mix(child, &mut inner);
+            }
+            each(array, rows, |row, _| inner[row]);
+        }
+        fixed => {
+            let (data, width) = (array.to_data(), fixed.primitive_width().unwrap_or(0));
+            let values = data.buffers().first().map_or(&[][..], |buffer| &buffer[data.offset() * width..]);
+            each(array, rows, |row, seed| hash(&values[row * width..][..width], seed));
+        }
+    }
+}

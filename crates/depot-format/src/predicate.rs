@@ -1,0 +1,83 @@
+//! Filters in a form that needs no engine.
+//!
+//! A predicate may match more rows than the filter it was made from, never fewer. It has no
+//! negation, so that [`Predicate::Any`] can stand for whatever an engine cannot translate.
+
+use std::cmp::Ordering;
+
+use crate::{ColumnStats, FieldId, FileStats, Scalar};
+
+/// How a column compares with a value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Comparison {
+    Eq,
+    NotEq,
+    Lt,
+    LtEq,
+    Gt,
+    GtEq,
+}
+
+impl Comparison {
+    /// Whether a value that orders so against the operand passes.
+    pub fn accepts(self, order: Ordering) -> bool {
+        match self {
+            Comparison::Eq => order.is_eq(),
+            Comparison::NotEq => order.is_ne(),
+            Comparison::Lt => order.is_lt(),
+            Comparison::LtEq => order.is_le(),
+            Comparison::Gt => order.is_gt(),
+            Comparison::GtEq => order.is_ge(),
+        }
+    }
+}
+
+/// A condition on the top-level columns of a row.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Predicate {
+    /// Matches every row.
+    Any,
+    And(Vec<Predicate>),
+    /// With no parts, this matches nothing.
+    Or(Vec<Predicate>),
+    Compare(FieldId, Comparison, Scalar),
+    IsNull(FieldId),
+    IsNotNull(FieldId),
+}
+
+impl Predicate {
+    /// False only if no row of a file with these statistics can match.
+    pub fn may_match(&self, file: &FileStats) -> bool {
+        let column = |id, test: &dyn Fn(&ColumnStats) -> bool| file.columns.get(id).is_none_or(test);
+        match self {
+            Predicate::Any => true,
+            Predicate::And(parts) => parts.iter().all(|part| part.may_match(file)),
+            Predicate::Or(parts) => parts.iter().any(|part| part.may_match(file)),
+            Predicate::IsNull(id) => column(id, &|stats| stats.nulls > 0),
+            Predicate::IsNotNull(id) => column(id, &|stats| stats.nulls < file.rows),
+            Predicate::Compare(id, comparison, value) => column(id, &|stats| {
+                // Engines disagree on where NaN sorts, so a file that has one is always read.
+                stats.nans > 0 || stats.has_values(file.rows) && within_bounds(stats, *comparison, value)
+            }),
+        }
+    }
+}
+
+fn within_bounds(stats: &ColumnStats, comparison: Comparison, value: &Scalar) -> bool {
+    let may = |bound: &Option<Scalar>, test: Comparison| bound.as_ref().is_none_or(|bound| may_hold(bound, test, value));
+    match comparison {
+        Comparison::Eq => may(&stats.min, Comparison::LtEq) && may(&stats.max, Comparison::GtEq),
+        Comparison::NotEq => may(&stats.min, comparison) || may(&stats.max, comparison),
+        Comparison::Lt | Comparison::LtEq => may(&stats.min, comparison),
+        Comparison::Gt | Comparison::GtEq => may(&stats.max, comparison),
+    }
+}
+
+/// Whether any engine could find `left comparison right` true. They differ on NaN and on -0.0.
+pub(crate) fn may_hold(left: &Scalar, comparison: Comparison, right: &Scalar) -> bool {
+    let by_total_order = left.partial_cmp(right).is_none_or(|order| comparison.accepts(order));
+    by_total_order
+        || matches!((left, right), (Scalar::Float(a), Scalar::Float(b))
+            if a.partial_cmp(b).is_none_or(|order| comparison.accepts(order)))
+}

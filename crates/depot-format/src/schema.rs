@@ -1,0 +1,160 @@
+//! What a version says about its rows: columns, physical arrangement and constraints.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Field, FieldId, FormatError, Type};
+
+/// Deeper types are refused, so that every decoder can follow a schema without running out of stack.
+const DEEPEST: usize = 32;
+
+/// The columns of a version, and the rules that its writers follow.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Schema {
+    pub fields: Vec<Field>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partitioning: Vec<PartitionField>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sort: Vec<SortField>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub constraints: Vec<Constraint>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub options: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+}
+
+/// One level of partitioning.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PartitionField {
+    pub source: FieldId,
+    pub transform: Transform,
+}
+
+/// How a column's value becomes a partition value. These are Iceberg's transforms.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Transform {
+    Identity,
+    Year,
+    Month,
+    Day,
+    Hour,
+    Bucket(u32),
+    Truncate(u32),
+}
+
+/// One key of the order in which writers arrange rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SortField {
+    pub source: FieldId,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+/// A rule that every row of a version meets.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Constraint {
+    /// No two rows without a NULL in `fields` are equal in them.
+    Unique { name: String, fields: Vec<FieldId>, primary: bool },
+    /// `sql` is true or NULL. `columns` binds the names in it to fields.
+    Check { name: String, sql: String, columns: BTreeMap<String, FieldId> },
+}
+
+impl Schema {
+    /// A schema of these columns, with no other rule.
+    pub fn new(fields: Vec<Field>) -> Self {
+        Self { fields, ..Self::default() }
+    }
+
+    /// The column with this id.
+    pub fn field(&self, id: FieldId) -> Option<&Field> {
+        self.fields.iter().find(|field| field.id == id)
+    }
+
+    /// The place of the column with this name: spelled exactly so, or else in any letter case where
+    /// that is unambiguous.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        Self::position_among(self.fields.iter().map(|field| field.name.as_str()), name)
+    }
+
+    /// [`Schema::position`] for any list of names.
+    pub fn position_among<'a>(names: impl Iterator<Item = &'a str> + Clone, name: &str) -> Option<usize> {
+        names.clone().position(|found| found == name).or_else(|| {
+            let lower = name.to_lowercase();
+            let mut matches = names.enumerate().filter(|(_, found)| found.to_lowercase() == lower);
+            matches.next().filter(|_| matches.next().is_none()).map(|(index, _)| index)
+        })
+    }
+
+    /// Every field, nested ones too.
+    pub fn all_fields(&self) -> Vec<&Field> {
+        let mut all = Vec::new();
+        for field in &self.fields {
+            field.walk(&mut |field| all.push(field));
+        }
+        all
+    }
+
+    /// The highest field id in use.
+    pub fn last_field_id(&self) -> FieldId {
+        self.all_fields().iter().map(|field| field.id).max().unwrap_or_default()
+    }
+
+    /// Checks what the format asks of every schema.
+    pub fn validate(&self) -> Result<(), FormatError> {
+        if self.fields.is_empty() {
+            return Err(FormatError::NoColumns);
+        }
+        validate_level(&self.fields.iter().collect::<Vec<_>>(), 1, &mut HashSet::new())
+    }
+
+    /// Gives each field the id of the field with its name in `earlier`, and the others ids after `last`.
+    pub fn inherit_ids(&mut self, earlier: Option<&Schema>, mut last: FieldId) {
+        let earlier: Vec<&Field> = earlier.iter().flat_map(|schema| &schema.fields).collect();
+        inherit_level(self.fields.iter_mut().collect(), &earlier, &mut last);
+    }
+}
+
+fn inherit_level(fields: Vec<&mut Field>, earlier: &[&Field], last: &mut FieldId) {
+    for field in fields {
+        let same = earlier.iter().find(|old| old.name == field.name);
+        field.id = same.map(|old| old.id).unwrap_or_else(|| {
+            *last = last.next();
+            *last
+        });
+        inherit_level(field.kind.children_mut(), &same.map(|old| old.kind.children()).unwrap_or_default(), last);
+    }
+}
+
+fn validate_level(fields: &[&Field], depth: usize, ids: &mut HashSet<FieldId>) -> Result<(), FormatError> {
+    let mut names = HashSet::new();
+    for field in fields {
+        let unsupported =
+            |found: &str| FormatError::UnsupportedType { column: field.name.clone(), found: found.to_owned() };
+        if field.name.is_empty() || field.name.contains('\0') {
+            return Err(FormatError::invalid("column name", &field.name, "it is empty or contains a NUL"));
+        }
+        if !names.insert(&field.name) {
+            return Err(FormatError::DuplicateColumn(field.name.clone()));
+        }
+        if field.id.0 < 1 || field.id >= FieldId::ROW_ID || !ids.insert(field.id) {
+            return Err(FormatError::Malformed(format!("field id {} is reserved or used twice", field.id)));
+        }
+        match &field.kind {
+            Type::Decimal { precision, scale } if !(1..=38).contains(precision) || scale > precision => {
+                return Err(unsupported(&field.kind.to_string()));
+            }
+            Type::Struct(children) if children.is_empty() => return Err(unsupported("STRUCT with no fields")),
+            Type::Map { key, .. } if key.nullable => return Err(unsupported("MAP with nullable keys")),
+            kind if kind.is_nested() && depth >= DEEPEST => return Err(unsupported("nested over 32 deep")),
+            kind => validate_level(&kind.children(), depth + 1, ids)?,
+        }
+    }
+    Ok(())
+}

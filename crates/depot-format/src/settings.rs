@@ -1,0 +1,154 @@
+//! Lake-wide settings. Only those that an operator changed are stored.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::FormatError;
+use crate::units::{parse_duration, parse_size};
+
+/// What a setting is called, what it starts as and what it does.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct SettingInfo {
+    pub name: &'static str,
+    pub default: &'static str,
+    pub about: &'static str,
+    unit: Unit,
+    least: u64,
+    most: u64,
+    range: &'static str,
+}
+
+#[derive(Debug)]
+enum Unit {
+    Count,
+    Bytes,
+    Millis,
+}
+
+const INLINE_ROWS: SettingInfo = SettingInfo {
+    name: "inline_rows",
+    default: "1000",
+    about: "A write of at most this many rows goes into the catalog until it is published; 0 is off",
+    unit: Unit::Count,
+    least: 0,
+    most: 50_000,
+    range: "from 0 to 50000",
+};
+const TARGET_FILE_SIZE: SettingInfo = SettingInfo {
+    name: "target_file_size",
+    default: "256MB",
+    about: "A writer starts a new file at this size",
+    unit: Unit::Bytes,
+    least: 1000,
+    most: 50_000_000_000,
+    range: "from 1KB to 50GB",
+};
+const LEASE: SettingInfo = SettingInfo {
+    name: "lease",
+    default: "30s",
+    about: "How long a silent process keeps its claims and its protection from GC",
+    unit: Unit::Millis,
+    least: 1000,
+    most: 86_400_000,
+    range: "from 1s to 1d",
+};
+const GRACE: SettingInfo = any_duration("grace", "1h", "How long GC leaves a file that is no longer needed, for outside engines");
+const EVICT_AFTER: SettingInfo =
+    any_duration("evict_after", "7d", "How long a derived result stays stored after a newer one is");
+const KEY_LIFETIME: SettingInfo = any_duration("key_lifetime", "30d", "How long an idempotency key is remembered");
+
+const fn any_duration(name: &'static str, default: &'static str, about: &'static str) -> SettingInfo {
+    SettingInfo { name, default, about, unit: Unit::Millis, least: 0, most: u64::MAX, range: "a duration" }
+}
+
+impl SettingInfo {
+    fn parse(&self, text: &str) -> Result<u64, FormatError> {
+        let out_of_range = || FormatError::invalid("value", text, format!("{} is {}", self.name, self.range));
+        let value = match self.unit {
+            Unit::Count => text.parse().map_err(|_| out_of_range())?,
+            Unit::Bytes => parse_size(text)?,
+            Unit::Millis => u64::try_from(parse_duration(text)?.as_millis()).unwrap_or(u64::MAX),
+        };
+        if (self.least..=self.most).contains(&value) { Ok(value) } else { Err(out_of_range()) }
+    }
+}
+
+/// The settings of a lake.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Settings(BTreeMap<String, String>);
+
+impl Settings {
+    /// Every setting.
+    pub const ALL: &[SettingInfo] = &[EVICT_AFTER, GRACE, INLINE_ROWS, KEY_LIFETIME, LEASE, TARGET_FILE_SIZE];
+
+    /// Finds a setting by name.
+    pub fn info(name: &str) -> Result<&'static SettingInfo, FormatError> {
+        Self::ALL.iter().find(|info| info.name == name).ok_or_else(|| FormatError::UnknownSetting {
+            name: name.to_owned(),
+            known: Self::ALL.iter().map(|info| info.name).collect::<Vec<_>>().join(", "),
+        })
+    }
+
+    /// The value as it was written, or the default.
+    pub fn text(&self, info: &SettingInfo) -> &str {
+        self.0.get(info.name).map_or(info.default, String::as_str)
+    }
+
+    /// Checks and stores a value.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), FormatError> {
+        Self::info(name)?.parse(value)?;
+        self.0.insert(name.to_owned(), value.trim().to_owned());
+        Ok(())
+    }
+
+    fn number(&self, info: &SettingInfo) -> u64 {
+        info.parse(self.text(info)).or_else(|_| info.parse(info.default)).unwrap_or(info.least)
+    }
+
+    pub fn inline_rows(&self) -> u64 {
+        self.number(&INLINE_ROWS)
+    }
+
+    pub fn target_file_size(&self) -> u64 {
+        self.number(&TARGET_FILE_SIZE)
+    }
+
+    pub fn lease(&self) -> Duration {
+        Duration::from_millis(self.number(&LEASE))
+    }
+
+    pub fn grace(&self) -> Duration {
+        Duration::from_millis(self.number(&GRACE))
+    }
+
+    pub fn evict_after(&self) -> Duration {
+        Duration::from_millis(self.number(&EVICT_AFTER))
+    }
+
+    pub fn key_lifetime(&self) -> Duration {
+        Duration::from_millis(self.number(&KEY_LIFETIME))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_default_is_valid_and_bad_values_change_nothing() {
+        let mut settings = Settings::default();
+        for info in Settings::ALL {
+            info.parse(info.default).unwrap();
+        }
+        for (name, value) in [("lease", "0s"), ("inline_rows", "-1"), ("grace", "soon"), ("colour", "red")] {
+            assert!(settings.set(name, value).is_err(), "{name} = {value}");
+        }
+        assert_eq!(settings, Settings::default());
+        settings.set("lease", "3s").unwrap();
+        assert_eq!(settings.lease(), Duration::from_secs(3));
+    }
+}

@@ -1,0 +1,139 @@
+//! The closed list of column types.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FieldId, Scalar};
+
+/// The type of a field.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Type {
+    Boolean,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    Uint8,
+    Uint16,
+    Uint32,
+    Uint64,
+    Float32,
+    Float64,
+    Decimal { precision: u8, scale: u8 },
+    Text,
+    Binary,
+    Date,
+    /// Microseconds since midnight.
+    Time,
+    /// Microseconds, with no zone.
+    Timestamp,
+    /// Microseconds, in UTC.
+    TimestampTz,
+    TimestampNs,
+    TimestampTzNs,
+    Uuid,
+    Json,
+    Struct(Vec<Field>),
+    List(Box<Field>),
+    Map { key: Box<Field>, value: Box<Field> },
+}
+
+/// A column, or a part of a nested one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Field {
+    pub id: FieldId,
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: Type,
+    pub nullable: bool,
+    /// The value in files that were written without this field. Absent means NULL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub initial_default: Option<Scalar>,
+    /// The SQL expression for new rows that give no value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub write_default: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+}
+
+impl Field {
+    /// A field with no default and no comment.
+    pub fn new(id: FieldId, name: impl Into<String>, kind: Type, nullable: bool) -> Self {
+        Self { id, name: name.into(), kind, nullable, initial_default: None, write_default: None, comment: None }
+    }
+
+    /// Calls `visit` on this field and on every field inside it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Field)) {
+        visit(self);
+        for child in self.kind.children() {
+            child.walk(visit);
+        }
+    }
+}
+
+impl Type {
+    /// The fields directly inside a nested type.
+    pub fn children(&self) -> Vec<&Field> {
+        match self {
+            Type::Struct(fields) => fields.iter().collect(),
+            Type::List(element) => vec![element],
+            Type::Map { key, value } => vec![key, value],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The fields directly inside a nested type, to change.
+    pub fn children_mut(&mut self) -> Vec<&mut Field> {
+        match self {
+            Type::Struct(fields) => fields.iter_mut().collect(),
+            Type::List(element) => vec![element],
+            Type::Map { key, value } => vec![key, value],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether this is a struct, a list or a map.
+    pub fn is_nested(&self) -> bool {
+        matches!(self, Type::Struct(_) | Type::List(_) | Type::Map { .. })
+    }
+}
+
+/// The type as SQL writes it.
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Type::Boolean => "BOOLEAN",
+            Type::Int8 => "TINYINT",
+            Type::Int16 => "SMALLINT",
+            Type::Int32 => "INT",
+            Type::Int64 => "BIGINT",
+            Type::Uint8 => "TINYINT UNSIGNED",
+            Type::Uint16 => "SMALLINT UNSIGNED",
+            Type::Uint32 => "INT UNSIGNED",
+            Type::Uint64 => "BIGINT UNSIGNED",
+            Type::Float32 => "REAL",
+            Type::Float64 => "DOUBLE",
+            Type::Text => "VARCHAR",
+            Type::Binary => "BYTEA",
+            Type::Date => "DATE",
+            Type::Time => "TIME",
+            Type::Timestamp => "TIMESTAMP",
+            Type::TimestampTz => "TIMESTAMPTZ",
+            Type::TimestampNs => "TIMESTAMP(9)",
+            Type::TimestampTzNs => "TIMESTAMPTZ(9)",
+            Type::Uuid => "UUID",
+            Type::Json => "JSON",
+            Type::Decimal { precision, scale } => return write!(f, "DECIMAL({precision}, {scale})"),
+            Type::List(element) => return write!(f, "{}[]", element.kind),
+            Type::Map { key, value } => return write!(f, "MAP({}, {})", key.kind, value.kind),
+            Type::Struct(fields) => {
+                let parts: Vec<String> = fields.iter().map(|field| format!("{} {}", field.name, field.kind)).collect();
+                return write!(f, "STRUCT<{}>", parts.join(", "));
+            }
+        })
+    }
+}
