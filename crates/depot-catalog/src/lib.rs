@@ -1,0 +1,30 @@
+//! Depot's SQL catalog: one set of statements over SQLite and PostgreSQL.
+//!
+//! It stores and finds records, and decides nothing about them. This crate is internal: depend on
+//! `depot-core`.
+
+mod apply;
+mod error;
+mod files;
+mod leases;
+mod location;
+mod migrate;
+mod postgres;
+mod publishing;
+mod records;
+mod runtime;
+mod sqlite;
+mod state;
+mod tls;
+mod txn;
+mod value;
+
+pub use error::{CatalogError, Result};
+pub use files::{OpenFile, ReleasedFile};
+pub use leases::Lease;
+pub use location::{Location, PostgresUrl};
+pub use publishing::CommitRow;
+pub use records::DatasetRow;
+pub use runtime::runtime;
+pub use state::{LakeState, LogPosition};
+pub use txn::{Access, Catalog, Txn};

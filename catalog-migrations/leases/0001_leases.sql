@@ -1,0 +1,17 @@
+-- What only running processes need. On SQLite these tables are in a file of their own, so that
+-- taking a lease waits for no writer.
+
+CREATE TABLE depot_leases (
+    id             BIGINT PRIMARY KEY,
+    expires        BIGINT NOT NULL,
+    oldest_commit  BIGINT NOT NULL,
+    oldest_attempt BIGINT NOT NULL
+);
+
+CREATE TABLE depot_claims (
+    dataset BIGINT NOT NULL,
+    version BIGINT NOT NULL,
+    lease   BIGINT NOT NULL,
+    attempt BIGINT NOT NULL,
+    PRIMARY KEY (dataset, version)
+) /* sqlite: WITHOUT ROWID */;

@@ -1,0 +1,150 @@
+//! Files, their entries and their inlined content.
+
+use bytes::Bytes;
+use depot_format::{BranchId, CommitId, DataFile, DatasetId, Entry, FileId, ObjectKey, Timestamp, VersionNumber};
+
+use crate::value::{OPEN, Row, Value, json, sql};
+use crate::{Result, Txn};
+
+/// An inlined file of the newest version, to which rows may be appended.
+#[derive(Debug)]
+pub struct OpenFile {
+    pub entry: Entry,
+    pub file: DataFile,
+    pub inline_bytes: u64,
+}
+
+/// A file that no entry names.
+#[derive(Debug)]
+pub struct ReleasedFile {
+    pub file: DataFile,
+    pub commit: CommitId,
+    pub time: Timestamp,
+    /// An earlier collection began to delete it.
+    pub deleting: bool,
+}
+
+fn entry(row: &mut Row) -> Result<Entry> {
+    Ok(Entry {
+        file: FileId(row.int()?),
+        dataset: DatasetId(row.int()?),
+        branch: BranchId(row.int()?),
+        from: VersionNumber(row.int()?),
+        to: Some(row.int()?).filter(|to| *to != OPEN).map(VersionNumber),
+        rows: row.count()?,
+    })
+}
+
+macro_rules! select_entries {
+    ($rest:literal) => {
+        concat!("SELECT e.file, e.dataset, e.branch, e.from_version, e.to_version, e.row_limit", $rest)
+    };
+}
+
+fn ids(files: &[FileId]) -> Value {
+    Value::Ints(files.iter().map(|id| id.0).collect())
+}
+
+impl Txn {
+    /// The entries of one version, in no order.
+    pub async fn entries_at(&mut self, dataset: DatasetId, branch: BranchId, version: VersionNumber) -> Result<Vec<Entry>> {
+        let query = select_entries!(
+            " FROM depot_entries e WHERE dataset = $1 AND branch = $2 AND to_version > $3 AND from_version <= $3"
+        );
+        self.map(sql!(query, dataset, branch, version), entry).await
+    }
+
+    /// The entries of all the versions of a dataset.
+    pub async fn entries_of(&mut self, dataset: DatasetId) -> Result<Vec<Entry>> {
+        self.map(sql!(select_entries!(" FROM depot_entries e WHERE dataset = $1"), dataset), entry).await
+    }
+
+    /// The inlined files, made after `sealed`, among the last few that the newest version gained.
+    pub async fn open_files(&mut self, dataset: DatasetId, branch: BranchId, sealed: CommitId) -> Result<Vec<OpenFile>> {
+        let query = select_entries!(
+            ", f.record, f.inline_bytes FROM (SELECT * FROM depot_entries \
+             WHERE dataset = $1 AND branch = $2 AND to_version = $3 ORDER BY from_version DESC LIMIT 8) e \
+             JOIN depot_files f ON f.id = e.file WHERE f.object_key IS NULL AND f.created_commit > $4 \
+             ORDER BY e.from_version DESC"
+        );
+        let read = |row: &mut Row| Ok(OpenFile { entry: entry(row)?, file: row.json()?, inline_bytes: row.count()? });
+        self.map(sql!(query, dataset, branch, OPEN, sealed), read).await
+    }
+
+    /// Those of these files that the catalog has, in no order.
+    pub async fn files(&mut self, files: &[FileId]) -> Result<Vec<DataFile>> {
+        self.records(sql!("SELECT record FROM depot_files WHERE id = ANY($1)", ids(files))).await
+    }
+
+    /// The chunks that start within the first `rows` rows of an inlined file, in order.
+    pub async fn chunks(&mut self, file: FileId, rows: u64) -> Result<Vec<Bytes>> {
+        let query = "SELECT content FROM depot_chunks WHERE file = $1 AND first_row < $2 ORDER BY first_row";
+        self.map(sql!(query, file, rows), Row::blob).await
+    }
+
+    /// Adds a file, or records that an inlined one has grown.
+    pub fn put_file(&mut self, file: &DataFile, commit: CommitId, inline_bytes: u64) -> Result<()> {
+        self.write(sql!(
+            "INSERT INTO depot_files (id, object_key, created_commit, inline_bytes, deleting, record) \
+             VALUES ($1, $2, $3, $4, 0, $5) \
+             ON CONFLICT (id) DO UPDATE SET inline_bytes = excluded.inline_bytes, record = excluded.record",
+            file.id,
+            file.object.as_ref().map(|object| object.key.as_str()),
+            commit,
+            inline_bytes,
+            json(file)?,
+        ));
+        Ok(())
+    }
+
+    pub fn put_chunk(&mut self, file: FileId, first_row: u64, content: Bytes) {
+        let query = "INSERT INTO depot_chunks (file, first_row, content) VALUES ($1, $2, $3)";
+        self.write(sql!(query, file, first_row, Value::Blob(content)));
+    }
+
+    /// Records that an inlined file is now in storage.
+    pub fn fold_file(&mut self, file: &DataFile) -> Result<()> {
+        self.write(sql!(
+            "UPDATE depot_files SET object_key = $2, inline_bytes = 0, record = $3 WHERE id = $1",
+            file.id,
+            file.object.as_ref().map(|object| object.key.as_str()),
+            json(file)?,
+        ));
+        self.write(sql!("DELETE FROM depot_chunks WHERE file = $1", file.id));
+        self.write(sql!(
+            "UPDATE depot_datasets SET layout = layout + 1 WHERE id IN (SELECT dataset FROM depot_entries WHERE file = $1)",
+            file.id,
+        ));
+        Ok(())
+    }
+
+    /// A page of the files that no entry names, in the order of their ids.
+    pub async fn released_files(&mut self, after: FileId, limit: u64) -> Result<Vec<ReleasedFile>> {
+        let query = "SELECT record, released_commit, released_time, deleting FROM depot_files f \
+             WHERE released_commit IS NOT NULL AND id > $1 \
+             AND NOT EXISTS (SELECT 1 FROM depot_entries e WHERE e.file = f.id) ORDER BY id LIMIT $2";
+        self.map(sql!(query, after, limit), |row| {
+            let (file, commit, time) = (row.json()?, CommitId(row.int()?), Timestamp(row.int()?));
+            Ok(ReleasedFile { file, commit, time, deleting: row.int()? != 0 })
+        })
+        .await
+    }
+
+    pub fn mark_deleting(&mut self, files: &[FileId]) {
+        self.write(sql!("UPDATE depot_files SET deleting = 1 WHERE id = ANY($1)", ids(files)));
+    }
+
+    /// Forgets files whose objects have been deleted.
+    pub fn forget_files(&mut self, files: &[FileId]) {
+        self.write(sql!("DELETE FROM depot_chunks WHERE file = ANY($1)", ids(files)));
+        self.write(sql!("DELETE FROM depot_files WHERE id = ANY($1)", ids(files)));
+    }
+
+    /// Those of these keys that belong to a file or a segment, released or not.
+    pub async fn known_keys(&mut self, keys: &[ObjectKey]) -> Result<Vec<ObjectKey>> {
+        let keys = Value::Texts(keys.iter().map(ToString::to_string).collect());
+        let files = sql!("SELECT object_key FROM depot_files WHERE object_key = ANY($1)", keys.clone());
+        let segments = sql!("SELECT object_key FROM depot_segments WHERE object_key = ANY($1)", keys);
+        Ok([self.map(files, Row::key).await?, self.map(segments, Row::key).await?].concat())
+    }
+}
