@@ -136,6 +136,12 @@ impl Txn {
         self.records(sql!(query, dataset, after)).await
     }
 
+    /// Those of these versions that remain, in no order.
+    pub async fn versions_numbered(&mut self, dataset: DatasetId, numbers: &[VersionNumber]) -> Result<Vec<Version>> {
+        let numbers = Value::Ints(numbers.iter().map(|number| number.0).collect());
+        self.records(sql!("SELECT record FROM depot_versions WHERE dataset = $1 AND number = ANY($2)", dataset, numbers)).await
+    }
+
     pub async fn pins_of(&mut self, dataset: DatasetId) -> Result<Vec<Pin>> {
         self.records(sql!("SELECT record FROM depot_pins WHERE dataset = $1", dataset)).await
     }

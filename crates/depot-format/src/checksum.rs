@@ -67,12 +67,26 @@ impl Table {
         Ok(Self { sums: words.iter().copied().map(u32::from_le_bytes).collect(), body: object.tail })
     }
 
-    /// The whole blocks around a range of the body.
-    pub fn cover(&self, range: &Range<u64>) -> Range<u64> {
-        range.start / BLOCK * BLOCK..range.end.div_ceil(BLOCK).saturating_mul(BLOCK).min(self.body)
+    /// The runs of whole blocks around ranges of the body, in order and apart from each other.
+    pub fn cover_all(&self, ranges: &[Range<u64>]) -> Vec<Range<u64>> {
+        let cover = |range: &Range<u64>| range.start / BLOCK * BLOCK..range.end.div_ceil(BLOCK).saturating_mul(BLOCK).min(self.body);
+        let mut runs: Vec<Range<u64>> = ranges.iter().filter(|range| !range.is_empty()).map(cover).collect();
+        runs.sort_by_key(|run| run.start);
+        runs.dedup_by(|next, run| {
+            let touches = next.start <= run.end;
+            if touches {
+                run.end = run.end.max(next.end);
+            }
+            touches
+        });
+        runs
     }
 
-    /// Verifies the bytes that were read for a range given by [`Table::cover`].
+    pub fn memory_size(&self) -> usize {
+        size_of_val(self.sums.as_slice())
+    }
+
+    /// Verifies the bytes that were read for a range given by [`Table::cover_all`].
     pub fn verify(&self, range: &Range<u64>, bytes: &[u8]) -> Result<(), FormatError> {
         if bytes.len() as u64 != range.end - range.start {
             return Err(FormatError::Checksum { start: range.start, end: range.end });

@@ -111,6 +111,7 @@ pub struct Dataset {
     pub name: DatasetName,
     pub kind: DatasetKind,
     pub owner: String,
+    pub created: Stamp,
     pub last_version: VersionNumber,
     pub last_field_id: FieldId,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -129,12 +130,13 @@ pub struct Dataset {
 
 impl Dataset {
     /// A dataset with no versions yet and the default policy of its kind.
-    pub fn new(id: DatasetId, name: DatasetName, kind: DatasetKind, owner: &str) -> Self {
+    pub fn new(id: DatasetId, name: DatasetName, kind: DatasetKind, owner: &str, created: Stamp) -> Self {
         Self {
             id,
             name,
             kind,
             owner: owner.to_owned(),
+            created,
             last_version: VersionNumber(0),
             last_field_id: FieldId(0),
             retention: Retention::default(),

@@ -31,6 +31,11 @@ impl DatasetName {
         Self::part("namespace name", text)
     }
 
+    /// Checks the name of a user, who may have a namespace of that name.
+    pub fn user_part(text: &str) -> Result<String, FormatError> {
+        Self::part("user name", text)
+    }
+
     fn part(what: &'static str, text: &str) -> Result<String, FormatError> {
         let lower = text.to_lowercase();
         check_word(what, &lower)?;
