@@ -47,7 +47,12 @@ fn ids(files: &[FileId]) -> Value {
 
 impl Txn {
     /// The entries of one version, in no order.
-    pub async fn entries_at(&mut self, dataset: DatasetId, branch: BranchId, version: VersionNumber) -> Result<Vec<Entry>> {
+    pub async fn entries_at(
+        &mut self,
+        dataset: DatasetId,
+        branch: BranchId,
+        version: VersionNumber,
+    ) -> Result<Vec<Entry>> {
         let query = select_entries!(
             " FROM depot_entries e WHERE dataset = $1 AND branch = $2 AND to_version > $3 AND from_version <= $3"
         );
@@ -60,7 +65,12 @@ impl Txn {
     }
 
     /// The inlined files, made after `sealed`, among the last few that the newest version gained.
-    pub async fn open_files(&mut self, dataset: DatasetId, branch: BranchId, sealed: CommitId) -> Result<Vec<OpenFile>> {
+    pub async fn open_files(
+        &mut self,
+        dataset: DatasetId,
+        branch: BranchId,
+        sealed: CommitId,
+    ) -> Result<Vec<OpenFile>> {
         let query = select_entries!(
             ", f.record, f.inline_bytes FROM (SELECT * FROM depot_entries \
              WHERE dataset = $1 AND branch = $2 AND to_version = $3 ORDER BY from_version DESC LIMIT 8) e \

@@ -13,6 +13,7 @@ mod postgres;
 mod publishing;
 mod records;
 mod runtime;
+mod set_aside;
 mod sqlite;
 mod state;
 mod tls;

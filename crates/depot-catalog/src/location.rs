@@ -34,8 +34,10 @@ impl PostgresUrl {
             return Err(invalid("write \"@\", \"/\" and \"?\" in a user name or password as %40, %2F and %3F"));
         }
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        let is_tls = |pair: &&str| ["sslmode=", "sslrootcert=", "sslcert=", "sslkey="].iter().any(|key| pair.starts_with(key));
-        let (tls_pairs, others): (Vec<&str>, Vec<&str>) = query.split('&').filter(|pair| !pair.is_empty()).partition(is_tls);
+        let is_tls =
+            |pair: &&str| ["sslmode=", "sslrootcert=", "sslcert=", "sslkey="].iter().any(|key| pair.starts_with(key));
+        let (tls_pairs, others): (Vec<&str>, Vec<&str>) =
+            query.split('&').filter(|pair| !pair.is_empty()).partition(is_tls);
         let option = |key: &str| {
             let mut pairs = tls_pairs.iter().flat_map(|pair| url::form_urlencoded::parse(pair.as_bytes()));
             let given = pairs.find(|(name, _)| name == key).map(|(_, value)| value.into_owned());

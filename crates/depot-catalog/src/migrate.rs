@@ -10,7 +10,8 @@ type Scripts<'a> = &'a [&'a str];
 const MAIN: Scripts<'_> = &[include_str!("../migrations/0001_catalog.sql")];
 const LEASES: Scripts<'_> = &[include_str!("../migrations/leases/0001_leases.sql")];
 
-const LEDGER: &str = "CREATE TABLE depot_migrations (part TEXT NOT NULL, number BIGINT NOT NULL, PRIMARY KEY (part, number))";
+const LEDGER: &str =
+    "CREATE TABLE depot_migrations (part TEXT NOT NULL, number BIGINT NOT NULL, PRIMARY KEY (part, number))";
 
 impl Part {
     fn name(self) -> &'static str {
@@ -92,7 +93,9 @@ impl Txn {
     async fn migrations(&mut self, part: Part) -> Result<Option<i64>> {
         let ledgers = match self.is_sqlite() {
             true => sql!("SELECT count(*) FROM sqlite_schema WHERE name = 'depot_migrations'"),
-            false => sql!("SELECT count(*) FROM pg_class WHERE relname = 'depot_migrations' AND pg_table_is_visible(oid)"),
+            false => {
+                sql!("SELECT count(*) FROM pg_class WHERE relname = 'depot_migrations' AND pg_table_is_visible(oid)")
+            }
         };
         if self.row(ledgers).await?.int()? == 0 {
             return Ok(None);
@@ -148,6 +151,7 @@ mod tests {
     #[tokio::test]
     async fn postgres_upgrades_whole_or_not_at_all() {
         let Some(server) = depot_testkit::Postgres::shared() else { return };
-        upgrades_whole_or_not_at_all(Location::Postgres(Box::new(PostgresUrl::parse(&server.database()).unwrap()))).await;
+        upgrades_whole_or_not_at_all(Location::Postgres(Box::new(PostgresUrl::parse(&server.database()).unwrap())))
+            .await;
     }
 }

@@ -67,7 +67,11 @@ impl Pool {
         let manager = Manager::from_connect(url.config.clone(), connector, ManagerConfig::default());
         let pool = deadpool_postgres::Pool::builder(manager).max_size(CONNECTIONS).build();
         let patience = url.config.get_connect_timeout().copied().unwrap_or_default().max(Duration::from_secs(10)) * 3;
-        Ok(Self { pool: pool.map_err(|error| CatalogError::Failed(error.into()))?, location: url.to_string(), patience })
+        Ok(Self {
+            pool: pool.map_err(|error| CatalogError::Failed(error.into()))?,
+            location: url.to_string(),
+            patience,
+        })
     }
 
     pub async fn session(&self) -> Result<Session> {

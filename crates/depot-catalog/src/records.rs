@@ -102,7 +102,12 @@ impl Txn {
     }
 
     /// The latest remaining version that was made by `commit` or before.
-    pub async fn version_by(&mut self, dataset: DatasetId, branch: BranchId, commit: CommitId) -> Result<Option<Version>> {
+    pub async fn version_by(
+        &mut self,
+        dataset: DatasetId,
+        branch: BranchId,
+        commit: CommitId,
+    ) -> Result<Option<Version>> {
         self.record(sql!(
             "SELECT record FROM depot_versions WHERE dataset = $1 AND branch = $2 AND created_commit <= $3 \
              ORDER BY created_commit DESC LIMIT 1",
@@ -139,7 +144,12 @@ impl Txn {
     /// Those of these versions that remain, in no order.
     pub async fn versions_numbered(&mut self, dataset: DatasetId, numbers: &[VersionNumber]) -> Result<Vec<Version>> {
         let numbers = Value::Ints(numbers.iter().map(|number| number.0).collect());
-        self.records(sql!("SELECT record FROM depot_versions WHERE dataset = $1 AND number = ANY($2)", dataset, numbers)).await
+        self.records(sql!(
+            "SELECT record FROM depot_versions WHERE dataset = $1 AND number = ANY($2)",
+            dataset,
+            numbers
+        ))
+        .await
     }
 
     pub async fn pins_of(&mut self, dataset: DatasetId) -> Result<Vec<Pin>> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql};
 
 use crate::txn::LOCK_PATIENCE;
@@ -38,7 +38,7 @@ pub(crate) struct Session {
     link: Option<Link>,
 }
 
-fn beside(path: &Path, suffix: &str) -> PathBuf {
+pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
@@ -207,16 +207,15 @@ fn read(value: ValueRef<'_>) -> Result<Value> {
 }
 
 impl ToSql for Value {
-    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
-        let list = |list: serde_json::Value| ToSqlOutput::from(list.to_string());
-        Ok(match self {
-            Value::Null => ToSqlOutput::Borrowed(ValueRef::Null),
-            Value::Int(value) => ToSqlOutput::from(*value),
-            Value::Text(value) => ToSqlOutput::from(value.as_str()),
-            Value::Blob(value) => ToSqlOutput::from(value.as_ref()),
-            Value::Ints(values) => list(values.as_slice().into()),
-            Value::Texts(values) => list(values.as_slice().into()),
-        })
+    fn to_sql(&self, to: Assign<'_>) -> rusqlite::Result<()> {
+        match self {
+            Value::Null => to.assign_null(),
+            Value::Int(value) => to.assign_int(*value),
+            Value::Text(value) => to.assign_transient_text(value),
+            Value::Blob(value) => to.assign_transient_blob(value),
+            Value::Ints(values) => to.assign_transient_text(serde_json::Value::from(values.as_slice()).to_string()),
+            Value::Texts(values) => to.assign_transient_text(serde_json::Value::from(values.as_slice()).to_string()),
+        }
     }
 }
 

@@ -41,6 +41,7 @@ impl TlsOptions {
                 None => rustls_native_certs::load_native_certs().certs,
             });
         }
+        #[expect(deprecated, reason = "object_store uses ring too, and one library of cryptography is enough")]
         let provider = rustls::crypto::ring::default_provider();
         let verifier = Verifier { verify: self.verify, roots, algorithms: provider.signature_verification_algorithms };
         let builder = ClientConfig::builder_with_provider(Arc::new(provider))

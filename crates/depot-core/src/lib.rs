@@ -1,0 +1,70 @@
+//! A Depot lake without a query engine: transactions, snapshots, derived versions, references,
+//! garbage collection, checking and recovery.
+//!
+//! ```
+//! # use std::sync::Arc;
+//! # use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+//! use depot_core::{IfExists, Lake, Schema};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().to_str().unwrap();
+//! let lake = Lake::create(path).await?;
+//! let batch = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![1, 2, 3])) as ArrayRef)])?;
+//! let name = "numbers".parse()?;
+//!
+//! let mut transaction = lake.begin().await?;
+//! transaction.create_table(&name, Schema::from_arrow(&batch.schema())?, IfExists::Refuse).await?;
+//! transaction.insert(&name, &batch).await?;
+//! transaction.commit().await?;
+//!
+//! let view = lake.view().await?;
+//! let version = view.resolve(&"numbers@1".parse()?).await?;
+//! assert_eq!(view.snapshot(&version).await?.rows(), 3);
+//! lake.close().await?;
+//! # Ok(()) }
+//! ```
+
+mod cache;
+mod check;
+mod commit;
+mod conform;
+mod error;
+mod gc;
+mod lake;
+mod lease;
+mod lineage;
+mod materialize;
+mod options;
+mod place;
+mod publish;
+mod read;
+mod recover;
+mod references;
+mod select;
+mod snapshot;
+mod storage;
+mod transaction;
+mod view;
+mod write;
+
+pub use check::{CheckReport, Problem};
+pub use depot_format::{
+    BoundColumn, ColumnStats, CommitId, Comparison, Content, Dataset, DatasetId, DatasetKind, DatasetName, Field,
+    FieldId, FieldIds, FileStats, FormatError, Input, Namespace, Pin, Predicate, Retention, Scalar, Schema, SchemaId,
+    SettingInfo, Settings, Stamp, Stored, Strength, Timestamp, Transformation, TransformationId, Type, Version,
+    VersionNumber, units,
+};
+pub use error::{BoxError, Error, ErrorKind, Result};
+pub use gc::{GcOptions, GcReport, KeptVersion, VersionName};
+pub use lake::Lake;
+pub use lineage::Edge;
+pub use materialize::{Computed, Engine, Materialized, Recipe};
+pub use options::{Event, Options};
+pub use read::FileReader;
+pub use recover::Recovery;
+pub use select::{At, DatasetVersion, Selector};
+pub use snapshot::{Snapshot, SnapshotFile};
+pub use transaction::{Committed, DatasetChange, Definition, Dependents, IfExists, Transaction};
+pub use view::{HistoryEntry, Listing, View};
+pub use write::{DataWriter, Written};

@@ -139,7 +139,10 @@ impl Type {
             | DataType::Decimal128(precision, scale)
             | DataType::Decimal256(precision @ ..=38, scale) => {
                 let whole_digits = if *scale < 0 { scale.unsigned_abs() } else { 0 };
-                Type::Decimal { precision: precision.saturating_add(whole_digits), scale: (*scale).max(0).unsigned_abs() }
+                Type::Decimal {
+                    precision: precision.saturating_add(whole_digits),
+                    scale: (*scale).max(0).unsigned_abs(),
+                }
             }
             // A column of nothing but NULL says nothing about its type; text refuses no later value.
             DataType::Null | DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => Type::Text,

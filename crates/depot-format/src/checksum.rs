@@ -69,7 +69,9 @@ impl Table {
 
     /// The runs of whole blocks around ranges of the body, in order and apart from each other.
     pub fn cover_all(&self, ranges: &[Range<u64>]) -> Vec<Range<u64>> {
-        let cover = |range: &Range<u64>| range.start / BLOCK * BLOCK..range.end.div_ceil(BLOCK).saturating_mul(BLOCK).min(self.body);
+        let cover = |range: &Range<u64>| {
+            range.start / BLOCK * BLOCK..range.end.div_ceil(BLOCK).saturating_mul(BLOCK).min(self.body)
+        };
         let mut runs: Vec<Range<u64>> = ranges.iter().filter(|range| !range.is_empty()).map(cover).collect();
         runs.sort_by_key(|run| run.start);
         runs.dedup_by(|next, run| {

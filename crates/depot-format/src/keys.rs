@@ -78,7 +78,11 @@ impl ObjectKey {
 
     /// The sequence number, if this names a log entry.
     pub fn log_sequence(&self) -> Option<i64> {
-        self.file_name().strip_suffix(".json")?.parse().ok().filter(|sequence| *sequence > 0 && Self::log(*sequence) == *self)
+        self.file_name()
+            .strip_suffix(".json")?
+            .parse()
+            .ok()
+            .filter(|sequence| *sequence > 0 && Self::log(*sequence) == *self)
     }
 
     pub fn as_str(&self) -> &str {
@@ -100,7 +104,11 @@ impl TryFrom<String> for ObjectKey {
                 && name.starts_with(|first: char| first.is_ascii_alphanumeric())
                 && name.bytes().all(is_plain)
         });
-        if is_valid { Ok(Self(text)) } else { Err(FormatError::invalid("object key", &text, "it is not a plain name in one of the lake's folders")) }
+        if is_valid {
+            Ok(Self(text))
+        } else {
+            Err(FormatError::invalid("object key", &text, "it is not a plain name in one of the lake's folders"))
+        }
     }
 }
 
@@ -134,7 +142,9 @@ mod tests {
 
     #[test]
     fn a_key_cannot_leave_the_root() {
-        for text in ["../x", "data/../x", "data/..", "/etc/passwd", "data/a/b", "data/", "data/a\\b", "s3://b/k", "data/%2e"] {
+        for text in
+            ["../x", "data/../x", "data/..", "/etc/passwd", "data/a/b", "data/", "data/a\\b", "s3://b/k", "data/%2e"]
+        {
             assert!(ObjectKey::try_from(text.to_owned()).is_err(), "{text}");
         }
     }

@@ -65,7 +65,8 @@ impl Predicate {
 }
 
 fn within_bounds(stats: &ColumnStats, comparison: Comparison, value: &Scalar) -> bool {
-    let may = |bound: &Option<Scalar>, test: Comparison| bound.as_ref().is_none_or(|bound| may_hold(bound, test, value));
+    let may =
+        |bound: &Option<Scalar>, test: Comparison| bound.as_ref().is_none_or(|bound| may_hold(bound, test, value));
     match comparison {
         Comparison::Eq => may(&stats.min, Comparison::LtEq) && may(&stats.max, Comparison::GtEq),
         Comparison::NotEq => may(&stats.min, comparison) || may(&stats.max, comparison),

@@ -55,7 +55,8 @@ const LEASE: SettingInfo = SettingInfo {
     most: 86_400_000,
     range: "from 1s to 1d",
 };
-const GRACE: SettingInfo = any_duration("grace", "1h", "How long GC leaves a file that is no longer needed, for outside engines");
+const GRACE: SettingInfo =
+    any_duration("grace", "1h", "How long GC leaves a file that is no longer needed, for outside engines");
 const EVICT_AFTER: SettingInfo =
     any_duration("evict_after", "7d", "How long a derived result stays stored after a newer one is");
 const KEY_LIFETIME: SettingInfo = any_duration("key_lifetime", "30d", "How long an idempotency key is remembered");

@@ -22,7 +22,10 @@ pub enum Type {
     Uint64,
     Float32,
     Float64,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     Text,
     Binary,
     Date,
@@ -38,7 +41,10 @@ pub enum Type {
     Json,
     Struct(Vec<Field>),
     List(Box<Field>),
-    Map { key: Box<Field>, value: Box<Field> },
+    Map {
+        key: Box<Field>,
+        value: Box<Field>,
+    },
 }
 
 /// A column, or a part of a nested one.

@@ -1,0 +1,169 @@
+//! Committing. Every change to a lake is an [`Operation`], staged under the commit lock.
+//!
+//! Operations that wait together share one catalog transaction and one sync, each with a commit of
+//! its own. They run in the background, so a caller that gives up cannot leave one half done.
+
+pub(crate) mod announce;
+mod staging;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use depot_catalog::{CatalogError, LakeState, Txn};
+use depot_format::{CommitId, Token};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+pub(crate) use self::staging::Staging;
+use crate::error::Cause;
+use crate::lake::Shared;
+use crate::publish::log;
+use crate::{Error, Result};
+
+const LARGEST_GROUP: usize = 256;
+
+/// A change to a lake.
+#[async_trait]
+pub(crate) trait Operation: Send + Sync + 'static {
+    type Output: Send;
+
+    /// Validates against the latest commit, and says what to change. With no changes there is no commit.
+    async fn stage(&self, staging: &mut Staging<'_>) -> Result<Self::Output>;
+}
+
+#[derive(Default)]
+pub(crate) struct Committer {
+    queue: Mutex<Queue>,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiting: Vec<Box<dyn Queued>>,
+    is_draining: bool,
+}
+
+/// An operation and its caller, with the type of the output hidden.
+#[async_trait]
+trait Queued: Send {
+    /// Stages it. An error is the catalog's, and ends the whole group.
+    async fn stage(&mut self, staging: &mut Staging<'_>) -> Result<bool>;
+    fn finish(self: Box<Self>, group: Result<()>);
+}
+
+struct Request<O: Operation> {
+    operation: O,
+    outcome: Option<Result<O::Output>>,
+    reply: oneshot::Sender<Result<O::Output>>,
+}
+
+#[async_trait]
+impl<O: Operation> Queued for Request<O> {
+    async fn stage(&mut self, staging: &mut Staging<'_>) -> Result<bool> {
+        match self.operation.stage(staging).await {
+            Err(error) if matches!(error.cause(), Cause::Catalog(_)) => Err(error),
+            outcome => Ok(self.outcome.insert(outcome).is_ok()),
+        }
+    }
+
+    fn finish(self: Box<Self>, group: Result<()>) {
+        let Self { operation, outcome, reply } = *self;
+        // What the operation holds is released before its caller goes on.
+        drop(operation);
+        if let Some(outcome) = group.err().map(Err).or(outcome) {
+            drop(reply.send(outcome));
+        }
+    }
+}
+
+impl Shared {
+    pub async fn commit<O: Operation>(self: &Arc<Self>, operation: O) -> Result<O::Output> {
+        self.check_writable()?;
+        let (runtime, (reply, answer)) = (depot_catalog::runtime()?, oneshot::channel());
+        {
+            let mut queue = self.committer.queue.lock();
+            queue.waiting.push(Box::new(Request { operation, outcome: None, reply }));
+            if !std::mem::replace(&mut queue.is_draining, true) {
+                runtime.spawn(drain(self.clone()));
+            }
+        }
+        let stopped = |_| Cause::UnknownOutcome(CatalogError::Failed("the committing task stopped".into()));
+        answer.await.map_err(stopped)?
+    }
+}
+
+async fn drain(shared: Arc<Shared>) {
+    loop {
+        let mut group: Vec<_> = {
+            let mut queue = shared.committer.queue.lock();
+            let count = queue.waiting.len().min(LARGEST_GROUP);
+            queue.is_draining = count > 0;
+            queue.waiting.drain(..count).collect()
+        };
+        if group.is_empty() {
+            return;
+        }
+        let outcome = commit_group(&shared, &mut group).await;
+        group.into_iter().for_each(|request| request.finish(outcome.clone()));
+    }
+}
+
+async fn commit_group(shared: &Shared, group: &mut [Box<dyn Queued>]) -> Result<()> {
+    // The hold keeps the tokens of these commits in the catalog, for `settle`.
+    let _hold = shared.lease.hold().await?;
+    let (mut txn, mut state) = lock_verified(shared).await?;
+    let (committed_ids, mut last, mut objects) = (state.counters.next_id, None, Vec::new());
+    for request in group {
+        let mut staging = Staging::new(shared, &mut txn, state.clone(), committed_ids);
+        if request.stage(&mut staging).await?
+            && let Some(staged) = staging.record()?
+        {
+            last = Some((staged.state.head.commit, staged.token));
+            state = staged.state;
+            objects.extend(staged.objects);
+        }
+    }
+    let Some((commit, token)) = last else { return Ok(()) };
+    txn.save_state(&state);
+    // From here on a failure may be a success, so only garbage collection may delete these.
+    objects.iter().for_each(|object| object.keep(true));
+    if let Err(error) = txn.commit().await {
+        settle(shared, commit, token, error).await?;
+    }
+    shared.publisher.committed(commit);
+    Ok(())
+}
+
+/// Takes the commit lock on a catalog that is known not to be behind its storage.
+async fn lock_verified(shared: &Shared) -> Result<(Txn, LakeState)> {
+    loop {
+        let Some(seen) = shared.publisher.verified_head() else {
+            log::verify(shared).await?;
+            continue;
+        };
+        let (txn, state) = shared.catalog.lock().await?;
+        if state.id != shared.id {
+            return Err(Cause::ForeignStorage(shared.storage.root.to_string()).into());
+        }
+        if state.head.commit >= seen {
+            return Ok((txn, state));
+        }
+        // The catalog was restored from a backup while this handle was open.
+        shared.publisher.doubt();
+    }
+}
+
+/// Finds out whether a commit that reported `error` happened. Getting the lock proves that the
+/// attempt is over, one way or the other, and its token then says which.
+async fn settle(shared: &Shared, commit: CommitId, token: Token, error: CatalogError) -> Result<()> {
+    for pause in [0, 100, 400, 1500, 3000] {
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+        let Ok((mut txn, state)) = shared.catalog.lock().await else { continue };
+        match txn.token(commit).await {
+            Ok(Some(found)) if found == token => return Ok(()),
+            Ok(found) if found.is_some() || state.head.commit < commit => return Err(Error::from(error)),
+            _ => {}
+        }
+    }
+    Err(Cause::UnknownOutcome(error).into())
+}

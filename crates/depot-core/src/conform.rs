@@ -1,0 +1,242 @@
+//! Fitting Arrow data to a schema. Columns go by name, and a value that would change is refused.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, FixedSizeBinaryBuilder, ListArray, MapArray, RecordBatch, RecordBatchOptions,
+    StructArray, UInt32Array, new_null_array,
+};
+use arrow::compute::kernels::cmp::distinct;
+use arrow::compute::{can_cast_types, cast, take};
+use arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, SchemaRef, TimeUnit};
+use arrow::util::display::array_value_to_string;
+use depot_format::{Field, Schema, Type};
+
+use crate::error::Cause;
+use crate::{Error, Result};
+
+/// Where the data comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// From a user. A column that the schema lacks is an error.
+    Write,
+    /// From a file of an earlier schema. Such a column has been dropped, and one that the file lacks was added later.
+    Read,
+}
+
+/// Gives `batch` the Arrow form `arrow` of `schema`.
+pub(crate) fn conform(
+    batch: &RecordBatch,
+    schema: &Schema,
+    arrow: &SchemaRef,
+    purpose: Purpose,
+) -> Result<RecordBatch> {
+    let fields: Vec<&Field> = schema.fields.iter().collect();
+    let given = Given { fields: batch.schema_ref().fields(), columns: batch.columns(), rows: batch.num_rows() };
+    let columns = by_name(&given, &fields, arrow.fields(), "", purpose)?;
+    if let Some((field, _)) = fields.iter().zip(&columns).find(|(field, it)| !field.nullable && it.null_count() > 0) {
+        return Err(problem(&field.name, "is NOT NULL, and was given a NULL".into()));
+    }
+    Ok(RecordBatch::try_new_with_options(
+        arrow.clone(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(given.rows)),
+    )?)
+}
+
+struct Given<'a> {
+    fields: &'a Fields,
+    columns: &'a [ArrayRef],
+    rows: usize,
+}
+
+fn problem(column: &str, problem: String) -> Error {
+    Cause::Column { column: column.to_owned(), problem }.into()
+}
+
+fn by_name(
+    given: &Given<'_>,
+    fields: &[&Field],
+    targets: &Fields,
+    prefix: &str,
+    purpose: Purpose,
+) -> Result<Vec<ArrayRef>> {
+    let mut sources: Vec<Option<&ArrayRef>> = vec![None; fields.len()];
+    for (index, (field, column)) in given.fields.iter().zip(given.columns).enumerate() {
+        let place = match fields.get(index) {
+            Some(same) if same.name == *field.name() => Some(index),
+            _ if purpose == Purpose::Read => fields.iter().position(|it| it.name == *field.name()),
+            _ => Schema::position_among(fields.iter().map(|it| it.name.as_str()), field.name()),
+        };
+        match place {
+            Some(place) if sources[place].replace(column).is_none() => {}
+            Some(_) => return Err(problem(&format!("{prefix}{}", field.name()), "is given twice".into())),
+            None if purpose == Purpose::Read => {}
+            None => return Err(problem(&format!("{prefix}{}", field.name()), "is not in the table".into())),
+        }
+    }
+    let fit_one = |((field, target), source): ((&&Field, &Arc<arrow::datatypes::Field>), Option<&ArrayRef>)| {
+        let default = field.initial_default.as_ref().filter(|_| purpose == Purpose::Read);
+        match (source, default.and_then(|default| default.to_array(target.data_type()))) {
+            (Some(source), _) => fit(source, field, target.data_type(), prefix, purpose),
+            (None, Some(default)) => Ok(take(&default, &UInt32Array::from(vec![0; given.rows]), None)?),
+            (None, None) => Ok(new_null_array(target.data_type(), given.rows)),
+        }
+    };
+    fields.iter().zip(targets).zip(sources).map(fit_one).collect()
+}
+
+fn fit(array: &ArrayRef, field: &Field, target: &DataType, prefix: &str, purpose: Purpose) -> Result<ArrayRef> {
+    let found = array.data_type();
+    if found == target && !(purpose == Purpose::Write && (field.kind == Type::Json || field.kind.is_nested())) {
+        return Ok(array.clone());
+    }
+    let path = format!("{prefix}{}", field.name);
+    let inner = format!("{path}.");
+    let mismatch = || problem(&path, format!("has type {}, and was given {}", field.kind, type_name(found)));
+    let invalid = |error: arrow::error::ArrowError| problem(&path, format!("cannot hold a value: {error}"));
+    let again = |plain: &DataType| fit(&cast(array, plain)?, field, target, prefix, purpose);
+    Ok(match (found, &field.kind, target) {
+        _ if array.logical_null_count() == array.len() => new_null_array(target, array.len()),
+        (DataType::Dictionary(_, values), ..) => again(values)?,
+        (DataType::RunEndEncoded(_, values), ..) => again(values.data_type())?,
+        (DataType::Struct(given), Type::Struct(fields), DataType::Struct(targets)) => {
+            let (array, fields) = (array.as_struct(), fields.iter().collect::<Vec<_>>());
+            // SQL's `(1, 'a')` has no names of its own.
+            let is_tuple = given.len() == targets.len()
+                && given
+                    .iter()
+                    .enumerate()
+                    .all(|(index, it)| *it.name() == format!("c{index}") && targets.find(it.name()).is_none());
+            let given =
+                Given { fields: if is_tuple { targets } else { given }, columns: array.columns(), rows: array.len() };
+            let children = by_name(&given, &fields, targets, &inner, purpose)?;
+            Arc::new(StructArray::try_new(targets.clone(), children, array.nulls().cloned()).map_err(invalid)?)
+        }
+        (DataType::List(_), Type::List(element), DataType::List(item)) => {
+            let list = array.as_list::<i32>();
+            let values = fit(list.values(), element, item.data_type(), &inner, purpose)?;
+            Arc::new(
+                ListArray::try_new(item.clone(), list.offsets().clone(), values, list.nulls().cloned())
+                    .map_err(invalid)?,
+            )
+        }
+        (
+            DataType::LargeList(item)
+            | DataType::FixedSizeList(item, _)
+            | DataType::ListView(item)
+            | DataType::LargeListView(item),
+            Type::List(_),
+            _,
+        ) => again(&DataType::List(item.clone()))?,
+        (DataType::Map(..), Type::Map { key, value }, DataType::Map(pair, _)) => {
+            let (map, DataType::Struct(parts)) = (array.as_map(), pair.data_type()) else { return Err(mismatch()) };
+            let keys = fit(map.keys(), key, parts[0].data_type(), &inner, purpose)?;
+            let values = fit(map.values(), value, parts[1].data_type(), &inner, purpose)?;
+            let entries = StructArray::try_new(parts.clone(), vec![keys, values], None).map_err(invalid)?;
+            Arc::new(
+                MapArray::try_new(pair.clone(), map.offsets().clone(), entries, map.nulls().cloned(), false)
+                    .map_err(invalid)?,
+            )
+        }
+        _ if found.is_nested() || field.kind.is_nested() => return Err(mismatch()),
+        _ => {
+            let converted = match field.kind {
+                Type::Uuid if found.is_string() => parse_uuids(&cast(array, &DataType::Utf8)?)?,
+                _ if is_convertible(found, target) => cast(array, target)?,
+                _ => return Err(mismatch()),
+            };
+            if let Some(row) = (purpose == Purpose::Write)
+                .then(|| first_changed(array, &converted, &field.kind))
+                .transpose()?
+                .flatten()
+            {
+                let value: String = array_value_to_string(array, row)?.chars().take(80).collect();
+                let value = if found.is_string() { format!("{value:?}") } else { value };
+                return Err(problem(&path, format!("has type {}, which cannot hold {value} without loss", field.kind)));
+            }
+            converted
+        }
+    })
+}
+
+fn type_name(found: &DataType) -> String {
+    let field = Field::from_arrow(&arrow::datatypes::Field::new("", found.clone(), true));
+    field.map_or_else(|_| found.to_string(), |field| field.kind.to_string())
+}
+
+/// Whether a cast keeps the meaning of a value. One from a number to a date, for example, does not.
+fn is_convertible(from: &DataType, to: &DataType) -> bool {
+    use DataType::{Date32, Date64, Time32, Time64, Timestamp};
+    let family = |kind: &DataType| match kind {
+        _ if kind.is_numeric() => 0,
+        Date32 | Date64 | Timestamp(..) => 1,
+        Time32(_) | Time64(_) => 2,
+        DataType::Boolean => 3,
+        DataType::Binary | DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => 4,
+        _ => 5,
+    };
+    can_cast_types(from, to) && (from.is_string() || to.is_string() || family(from) == family(to))
+}
+
+/// The first row whose value the conversion lost or changed.
+fn first_changed(before: &ArrayRef, after: &ArrayRef, kind: &Type) -> Result<Option<usize>> {
+    let (from, to) = (before.data_type(), after.data_type());
+    let first =
+        |is_changed: &dyn Fn(usize) -> bool| (0..before.len()).find(|row| before.is_valid(*row) && is_changed(*row));
+    if after.null_count() > before.null_count() {
+        return Ok(first(&|row| after.is_null(row)));
+    }
+    // Text is parsed again into a finer type, to see whether digits were cut off.
+    let finer = match to {
+        _ if *kind == Type::Json => {
+            let text = cast(after, &DataType::Utf8View)?;
+            let text = text.as_string_view();
+            return Ok(first(&|row| serde_json::from_str::<serde::de::IgnoredAny>(text.value(row)).is_err()));
+        }
+        // Floats are inexact by nature, so rounding is no loss. Overflow is.
+        DataType::Float32 if !from.is_integer() => {
+            let wide = cast(before, &DataType::Float64)?;
+            let (wide, narrow) = (wide.as_primitive::<Float64Type>(), after.as_primitive::<Float32Type>());
+            return Ok(first(&|row| narrow.value(row).is_infinite() && wide.value(row).is_finite()));
+        }
+        DataType::Float64 if !from.is_integer() => return Ok(None),
+        _ if to.is_string() => return Ok(None),
+        DataType::Decimal128(..) if from.is_string() => DataType::Decimal256(76, 38),
+        DataType::Date32 if from.is_string() => DataType::Timestamp(TimeUnit::Microsecond, None),
+        DataType::Timestamp(_, zone) if from.is_string() => DataType::Timestamp(TimeUnit::Nanosecond, zone.clone()),
+        DataType::Time64(_) if from.is_string() => DataType::Time64(TimeUnit::Nanosecond),
+        _ if from.is_string() || !(from.is_numeric() || from.is_temporal()) => return Ok(None),
+        // An instant is the same in any zone, and a cast back would shift it.
+        _ => match from {
+            DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some("UTC".into())),
+            _ => from.clone(),
+        },
+    };
+    let (mut given, mut kept) = (cast(before, &finer)?, cast(after, &finer)?);
+    if from.is_floating() {
+        // Adding zero turns -0.0 into 0.0, which is the same number.
+        let plain = |array: &ArrayRef| -> Result<ArrayRef> {
+            Ok(Arc::new(
+                cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().unary::<_, Float64Type>(|it| it + 0.0),
+            ))
+        };
+        (given, kept) = (plain(&given)?, plain(&kept)?);
+    }
+    let differs = distinct(&given, &kept)?;
+    Ok(first(&|row| given.is_valid(row) && differs.value(row)))
+}
+
+/// Text that is no UUID becomes NULL, which the caller reports.
+fn parse_uuids(text: &ArrayRef) -> Result<ArrayRef> {
+    let mut uuids = FixedSizeBinaryBuilder::with_capacity(text.len(), 16);
+    for text in text.as_string::<i32>() {
+        let digits = text.map(|text| text.replace('-', ""));
+        let digits = digits.filter(|digits| digits.len() == 32 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        match digits.and_then(|digits| u128::from_str_radix(&digits, 16).ok()) {
+            Some(bits) => uuids.append_value(bits.to_be_bytes())?,
+            None => uuids.append_null(),
+        }
+    }
+    Ok(Arc::new(uuids.finish()))
+}

@@ -1,0 +1,173 @@
+//! Garbage collection, with one file for each kind of thing that it removes.
+//!
+//! A version is first retired, which hides it from later readers. Its records go once no lease is
+//! older than that, and its files once no lease is older than their going, that is published, and
+//! the grace period is over. Every step can be killed and run again.
+
+mod files;
+mod metadata;
+mod orphans;
+mod plan;
+pub(crate) mod purge;
+mod retire;
+
+use std::fmt;
+use std::time::Duration;
+
+use depot_catalog::Lease;
+use depot_format::{CommitId, DatasetName, Timestamp, VersionNumber};
+
+use crate::error::Cause;
+use crate::lease::horizon;
+use crate::publish::{log, publish_through};
+use crate::{Lake, Result};
+
+/// How to collect.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct GcOptions {
+    /// Change nothing, and report what would go, sooner or later.
+    pub dry_run: bool,
+    /// In place of the lake's setting `grace`.
+    pub grace: Option<Duration>,
+    /// Report why each remaining version stays.
+    pub explain: bool,
+}
+
+impl GcOptions {
+    #[must_use]
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
+
+    #[must_use]
+    pub fn grace(self, grace: Duration) -> Self {
+        Self { grace: Some(grace), ..self }
+    }
+
+    #[must_use]
+    pub fn explain(self, explain: bool) -> Self {
+        Self { explain, ..self }
+    }
+}
+
+/// A version, by name. It prints as `namespace.name@3`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct VersionName {
+    pub dataset: DatasetName,
+    pub version: VersionNumber,
+}
+
+impl fmt::Display for VersionName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.dataset, self.version)
+    }
+}
+
+/// A version that stays, and one reason why.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct KeptVersion {
+    pub version: VersionName,
+    /// A strong reference holds it. Otherwise it stays only while others hold its sources.
+    pub held: bool,
+    pub reason: String,
+}
+
+/// What a collection did.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct GcReport {
+    pub collected: Vec<VersionName>,
+    pub evicted: Vec<VersionName>,
+    /// Empty unless [`GcOptions::explain`] is set.
+    pub kept: Vec<KeptVersion>,
+    pub files_deleted: u64,
+    /// The size of the deleted files and orphans.
+    pub bytes_deleted: u64,
+    /// Objects from writes that never committed.
+    pub orphans_deleted: u64,
+    /// Files that are not needed, but wait for the grace period or for a lease.
+    pub files_waiting: u64,
+    pub bytes_waiting: u64,
+}
+
+impl Lake {
+    /// Collects the versions that nothing keeps, and deletes the files that nothing needs.
+    pub async fn gc(&self, options: GcOptions) -> Result<GcReport> {
+        let mut report = GcReport::default();
+        let survey = match options.dry_run {
+            true => self.pretend_gc(&mut report).await?,
+            false => self.run_gc(&options, &mut report).await?,
+        };
+        if options.explain {
+            report.kept = survey.explain();
+        }
+        report.collected.sort();
+        report.evicted.sort();
+        report.kept.sort_by(|a, b| a.version.cmp(&b.version));
+        Ok(report)
+    }
+
+    async fn pretend_gc(&self, report: &mut GcReport) -> Result<retire::Survey> {
+        let shared = &self.shared;
+        let survey = retire::survey(self).await?;
+        files::pretend(shared, &survey.pretend(report), report).await?;
+        if !shared.read_only {
+            let (suspects, now) = (orphans::suspects(shared).await?, shared.lease.now().await?);
+            let mut leases = shared.catalog.leases().await?;
+            leases.retain(|lease| now < lease.expires);
+            report.count_orphans(&orphans::confirm(shared, suspects, &leases).await?);
+        }
+        Ok(survey)
+    }
+
+    async fn run_gc(&self, options: &GcOptions, report: &mut GcReport) -> Result<retire::Survey> {
+        let shared = &self.shared;
+        shared.check_writable()?;
+        let sequences = log::sequences(&shared.storage).await?;
+        log::verify(shared).await?;
+        let state = shared.catalog.read().await?.state().await?;
+        // This finds an old catalog even where the log has lost the entry after its own.
+        if sequences.last().is_some_and(|last| *last > state.published.sequence) {
+            return Err(Cause::Behind(shared.storage.root.to_string()).into());
+        }
+        let suspects = orphans::suspects(shared).await?;
+        let survey = retire::retire(self, report).await?;
+        purge::purge(self, self.settle().await?.1).await?;
+
+        let (leases, horizon) = self.settle().await?;
+        let deadline = match options.grace.unwrap_or(state.settings.grace()) {
+            Duration::ZERO => Timestamp(i64::MAX),
+            grace => self.now().minus(grace),
+        };
+        files::delete(shared, horizon, deadline, report).await?;
+        let orphans = orphans::confirm(shared, suspects, &leases).await?;
+        shared.storage.delete(&orphans.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>()).await?;
+        report.count_orphans(&orphans);
+        metadata::delete(shared, &sequences, deadline).await?;
+        Ok(survey)
+    }
+
+    /// Expires dead leases, then publishes. Gives the live leases, and the latest commit that is
+    /// published and that none of them is older than.
+    async fn settle(&self) -> Result<(Vec<Lease>, CommitId)> {
+        let shared = &self.shared;
+        shared.lease.renew().await?;
+        let now = shared.lease.now().await?;
+        let (mut txn, state) = shared.catalog.lock().await?;
+        txn.expire_leases(now).await?;
+        let leases = txn.leases().await?;
+        txn.commit().await?;
+        publish_through(shared, state.head.commit).await?;
+        let horizon = horizon(&leases, state.head.commit);
+        Ok((leases, horizon))
+    }
+}
+
+impl GcReport {
+    fn count_orphans(&mut self, orphans: &[(depot_format::ObjectKey, u64)]) {
+        self.orphans_deleted += orphans.len() as u64;
+        self.bytes_deleted += orphans.iter().map(|(_, bytes)| bytes).sum::<u64>();
+    }
+}

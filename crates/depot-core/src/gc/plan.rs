@@ -1,0 +1,175 @@
+//! Which versions live. This is the whole rule, with no I/O.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use depot_format::{
+    CommitId, Dataset, DatasetId, DatasetKind, Pin, Strength, Timestamp, Transformation, Version, VersionNumber,
+};
+
+/// What the rule needs to know of a version that has not been collected.
+#[derive(Debug)]
+pub(super) struct Node {
+    pub dataset: DatasetId,
+    pub number: VersionNumber,
+    commit: CommitId,
+    pub is_newest: bool,
+    is_derived: bool,
+    /// The dataset's own reference to it, if it is the newest or within retention.
+    own: Option<Strength>,
+    pins: Vec<(String, Strength)>,
+    /// When it was stored, and whether it could be computed again.
+    stored: Option<(Timestamp, bool)>,
+    reads: Box<[DatasetId]>,
+    inputs: Vec<usize>,
+}
+
+/// Why a version stays.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Reason {
+    Newest,
+    Retained,
+    Pinned(String, Strength),
+    /// The node with this index needs it.
+    Upstream(usize),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Graph {
+    /// Each dataset's versions are together, oldest first.
+    pub nodes: Vec<Node>,
+    spans: HashMap<DatasetId, std::ops::Range<usize>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    /// For each node, why it stays, and whether it is held.
+    pub kept: Vec<Option<(Reason, bool)>>,
+    /// Downstream first, so that after any prefix no version has lost an input.
+    pub collect: Vec<usize>,
+    pub evict: Vec<usize>,
+}
+
+impl Graph {
+    /// Adds a dataset. `versions` are those that have not been collected, oldest first.
+    pub fn add(
+        &mut self,
+        dataset: &Dataset,
+        versions: &[Version],
+        transformations: &[Transformation],
+        pins: &[Pin],
+        now: Timestamp,
+    ) {
+        let start = self.nodes.len();
+        let transformations: HashMap<_, _> = transformations.iter().map(|it| (Some(it.id), it)).collect();
+        let mut labels = HashMap::<_, Vec<_>>::new();
+        pins.iter().for_each(|pin| labels.entry(pin.version).or_default().push((pin.label.clone(), pin.strength)));
+        for (version, newer) in versions.iter().zip((0..versions.len() as u64).rev()) {
+            let transformation = transformations.get(&version.transformation);
+            let is_newest = version.superseded.is_none();
+            let is_retained = is_newest || dataset.retention.retains(newer, version.created.time, now);
+            self.nodes.push(Node {
+                dataset: dataset.id,
+                number: version.number,
+                commit: version.created.commit,
+                is_newest,
+                is_derived: dataset.kind == DatasetKind::Derived,
+                own: (is_retained && dataset.dropped.is_none()).then_some(dataset.references),
+                pins: labels.remove(&version.number).unwrap_or_default(),
+                stored: version.stored().map(|stored| (stored.time, transformation.is_some_and(|it| !it.volatile))),
+                reads: transformation.iter().flat_map(|it| &it.inputs).map(|input| input.dataset).collect(),
+                inputs: Vec::new(),
+            });
+        }
+        self.spans.insert(dataset.id, start..self.nodes.len());
+    }
+
+    /// Binds each version to the latest version of each input as of its commit.
+    fn link(&mut self) {
+        for index in 0..self.nodes.len() {
+            let node = &self.nodes[index];
+            let latest = |input| {
+                let span = self.spans.get(input)?.clone();
+                let earlier = self.nodes[span.clone()].partition_point(|it| it.commit <= node.commit);
+                Some(span.start + earlier.checked_sub(1)?)
+            };
+            self.nodes[index].inputs = node.reads.iter().filter_map(latest).collect();
+        }
+    }
+
+    /// Every node, each after its inputs.
+    fn upstream_first(&self) -> Vec<usize> {
+        let (mut order, mut seen) = (Vec::with_capacity(self.nodes.len()), vec![false; self.nodes.len()]);
+        let mut stack: Vec<(usize, bool)> = (0..self.nodes.len()).rev().map(|index| (index, false)).collect();
+        while let Some((index, is_expanded)) = stack.pop() {
+            if is_expanded {
+                order.push(index);
+            } else if !std::mem::replace(&mut seen[index], true) {
+                stack.push((index, true));
+                stack.extend(self.nodes[index].inputs.iter().map(|input| (*input, false)));
+            }
+        }
+        order
+    }
+
+    pub fn plan(&mut self, now: Timestamp, evict_after: Duration) -> Plan {
+        self.link();
+        let (nodes, order) = (&self.nodes, self.upstream_first());
+        let mut kept: Vec<Option<(Reason, bool)>> = vec![None; nodes.len()];
+        let keep_upstream = |kept: &mut [Option<(Reason, bool)>], is_held: bool| {
+            for index in order.iter().rev().copied() {
+                for input in nodes[index].inputs.iter().filter(|_| kept[index].is_some()).copied().collect::<Vec<_>>() {
+                    kept[input].get_or_insert((Reason::Upstream(index), is_held));
+                }
+            }
+        };
+
+        for (node, kept) in nodes.iter().zip(&mut kept) {
+            *kept = node.reference(Strength::Strong).map(|reason| (reason, true));
+        }
+        keep_upstream(&mut kept, true);
+
+        let mut viable: Vec<bool> = kept.iter().map(Option::is_some).collect();
+        for index in order.iter().copied() {
+            let node = &nodes[index];
+            viable[index] |= node.is_derived
+                && node.inputs.len() == node.reads.len()
+                && node.inputs.iter().all(|input| viable[*input]);
+            if viable[index] && kept[index].is_none() {
+                kept[index] = node.reference(Strength::Weak).map(|reason| (reason, false));
+            }
+        }
+        keep_upstream(&mut kept, false);
+
+        let collect = order.iter().rev().copied().filter(|index| kept[*index].is_none()).collect();
+        let evict = self.superseded(&kept, now.minus(evict_after));
+        Plan { kept, collect, evict }
+    }
+
+    /// The kept results that have had a newer stored one beside them since `deadline` or before.
+    fn superseded(&self, kept: &[Option<(Reason, bool)>], deadline: Timestamp) -> Vec<usize> {
+        let mut found = Vec::new();
+        for span in self.spans.values() {
+            let mut is_superseded = false;
+            for index in span.clone().rev().filter(|index| kept[*index].is_some()) {
+                let Some((time, is_reproducible)) = self.nodes[index].stored else { continue };
+                if is_superseded && time <= deadline && is_reproducible && self.nodes[index].pins.is_empty() {
+                    found.push(index);
+                }
+                is_superseded |= time <= deadline;
+            }
+        }
+        found.sort_unstable();
+        found
+    }
+}
+
+impl Node {
+    fn reference(&self, strength: Strength) -> Option<Reason> {
+        let own =
+            (self.own == Some(strength)).then_some(if self.is_newest { Reason::Newest } else { Reason::Retained });
+        own.or_else(|| {
+            self.pins.iter().find(|pin| pin.1 == strength).map(|(label, _)| Reason::Pinned(label.clone(), strength))
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! The second step of collection: removing the records that no reader can see any more.
+//!
+//! A file is released when its last entry goes. What is removed here can never be needed again, so
+//! it is worked out without the commit lock.
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use depot_catalog::Txn;
+use depot_format::{CommitId, Dataset, Entry, Key, Record, Version, VersionNumber};
+
+use super::retire::BATCH;
+use crate::commit::{Operation, Staging};
+use crate::{Lake, Result};
+
+/// Whether an entry belongs to any of these versions, which are in order.
+pub(crate) fn covers_any(entry: &Entry, versions: &[&Version]) -> bool {
+    let later = &versions[versions.partition_point(|version| version.number < entry.from)..];
+    later.iter().take_while(|version| entry.covers(version.number)).any(|version| version.branch == entry.branch)
+}
+
+/// Removes what was retired or dropped by `horizon`, and idempotency keys that have expired.
+pub(super) async fn purge(lake: &Lake, horizon: CommitId) -> Result<()> {
+    let shared = &lake.shared;
+    let datasets = shared.catalog.read().await?.datasets().await?;
+    let mut keys = Vec::new();
+    for (done, dataset) in datasets.iter().enumerate() {
+        shared.environment.progress("removing records", done, Some(datasets.len()));
+        keys.extend(dead_keys(&mut shared.catalog.snapshot().await?, dataset, horizon).await?);
+        while keys.len() >= BATCH || done + 1 == datasets.len() && !keys.is_empty() {
+            shared.commit(Remove(keys.drain(..keys.len().min(BATCH)).collect())).await?;
+        }
+    }
+    while shared.commit(ExpireKeys).await? {}
+    Ok(())
+}
+
+/// The keys to remove, in an order after any prefix of which the dataset is whole.
+async fn dead_keys(txn: &mut Txn, dataset: &Dataset, horizon: CommitId) -> Result<Vec<Key>> {
+    let Some(Dataset { id, transformation, dropped, .. }) = txn.dataset(dataset.id).await?.map(|row| row.dataset)
+    else {
+        return Ok(Vec::new());
+    };
+    let versions = txn.versions(id, VersionNumber(0)).await?;
+    let (dead, live): (Vec<&Version>, Vec<&Version>) =
+        versions.iter().partition(|version| version.retired.is_some_and(|retired| retired <= horizon));
+    let is_gone = live.is_empty() && dropped.is_some_and(|dropped| dropped <= horizon);
+
+    let mut keys: Vec<Key> = dead.iter().map(|version| Key::Version { dataset: id, number: version.number }).collect();
+    let entries = txn.entries_of(id).await?.into_iter().filter(|entry| !covers_any(entry, &live));
+    keys.extend(entries.map(|entry| Record::Entry(entry).key()));
+
+    let mut used: HashSet<_> = live.iter().map(|version| version.transformation).collect();
+    used.extend((!is_gone).then_some(transformation));
+    let mut schemas: HashSet<_> = live.iter().map(|version| version.schema).collect();
+    for transformation in txn.transformations_of(id).await? {
+        if used.contains(&Some(transformation.id)) {
+            schemas.insert(transformation.output);
+        } else {
+            keys.push(Key::Transformation { dataset: id, id: transformation.id });
+        }
+    }
+    let unused = txn.schemas_of(id).await?.into_iter().filter(|schema| !schemas.contains(&Some(schema.id)));
+    keys.extend(unused.map(|schema| Record::Schema(schema).key()));
+    if is_gone {
+        keys.extend(txn.bindings_of(id).await?.into_iter().map(|binding| Record::Binding(binding).key()));
+        keys.push(Key::Dataset { id });
+    }
+    Ok(keys)
+}
+
+struct Remove(Vec<Key>);
+
+#[async_trait]
+impl Operation for Remove {
+    type Output = ();
+
+    async fn stage(&self, staging: &mut Staging<'_>) -> Result<()> {
+        // Another collection may have removed the whole dataset, and its scope must stay empty.
+        let mut known = (None, true);
+        for key in &self.0 {
+            let scope = key.scope();
+            if known.0 != Some(scope) {
+                known =
+                    (Some(scope), scope.0 == 0 || staging.dataset(depot_format::DatasetId(scope.0)).await?.is_some());
+            }
+            if known.1 {
+                staging.remove(key.clone());
+            }
+        }
+        Ok(())
+    }
+}
+
+struct ExpireKeys;
+
+#[async_trait]
+impl Operation for ExpireKeys {
+    /// Whether there may be more.
+    type Output = bool;
+
+    async fn stage(&self, staging: &mut Staging<'_>) -> Result<bool> {
+        let expired = staging.txn.expired_producers(staging.stamp.time, BATCH as u64).await?;
+        let is_full = expired.len() == BATCH;
+        expired.into_iter().for_each(|producer| staging.remove(Key::Producer { name: producer.name }));
+        Ok(is_full)
+    }
+}

@@ -1,0 +1,197 @@
+//! The first step of collection: commits that retire and evict versions.
+//!
+//! The plan is made outside the commit lock. Each commit checks that no reference has been added
+//! since; if they keep coming, the plan is made under the lock.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use async_trait::async_trait;
+use depot_catalog::{LakeState, Txn};
+use depot_format::{CommitId, Dataset, DatasetId, Key, Record, Timestamp, VersionNumber};
+
+use super::plan::{Graph, Plan, Reason};
+use super::{GcReport, KeptVersion, VersionName};
+use crate::commit::{Operation, Staging};
+use crate::materialize::evict;
+use crate::{Lake, Result};
+
+/// The most versions in one commit, so that writers never wait long.
+pub(super) const BATCH: usize = 2000;
+const OPTIMISTIC_TRIES: usize = 3;
+
+/// A plan, and the lake that it was made from.
+pub(super) struct Survey {
+    head: CommitId,
+    datasets: HashMap<DatasetId, Dataset>,
+    graph: Graph,
+    plan: Plan,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Step {
+    dataset: DatasetId,
+    number: VersionNumber,
+    is_eviction: bool,
+    /// It is the newest version of a dataset that others can still announce from.
+    is_readable: bool,
+}
+
+impl Survey {
+    pub async fn take(txn: &mut Txn, state: &LakeState, now: Timestamp) -> Result<Self> {
+        let (mut graph, mut datasets, now) = (Graph::default(), HashMap::new(), now.max(state.head.time));
+        let mut pins = HashMap::<_, Vec<_>>::new();
+        txn.pins().await?.into_iter().for_each(|pin| pins.entry(pin.dataset).or_default().push(pin));
+        for dataset in txn.datasets().await? {
+            let mut versions = txn.versions(dataset.id, VersionNumber(0)).await?;
+            versions.retain(|version| version.retired.is_none());
+            let transformations = match dataset.transformation {
+                Some(_) => txn.transformations_of(dataset.id).await?,
+                None => Vec::new(),
+            };
+            graph.add(&dataset, &versions, &transformations, &pins.remove(&dataset.id).unwrap_or_default(), now);
+            datasets.insert(dataset.id, dataset);
+        }
+        let plan = graph.plan(now, state.settings.evict_after());
+        Ok(Self { head: state.head.commit, datasets, graph, plan })
+    }
+
+    fn name(&self, dataset: DatasetId, version: VersionNumber) -> VersionName {
+        VersionName { dataset: self.datasets[&dataset].name.clone(), version }
+    }
+
+    fn steps(&self) -> Vec<Step> {
+        let step = |index: &usize, is_eviction: bool| {
+            let node = &self.graph.nodes[*index];
+            let is_readable = !is_eviction && node.is_newest && self.datasets[&node.dataset].dropped.is_none();
+            Step { dataset: node.dataset, number: node.number, is_eviction, is_readable }
+        };
+        self.plan
+            .collect
+            .iter()
+            .map(|index| step(index, false))
+            .chain(self.plan.evict.iter().map(|index| step(index, true)))
+            .collect()
+    }
+
+    fn report(&self, steps: &[Step], report: &mut GcReport) {
+        for step in steps {
+            let list = if step.is_eviction { &mut report.evicted } else { &mut report.collected };
+            list.push(self.name(step.dataset, step.number));
+        }
+    }
+
+    /// Reports what the plan would do, and gives the versions that would lose their rows.
+    pub fn pretend(&self, report: &mut GcReport) -> HashSet<(DatasetId, VersionNumber)> {
+        let steps = self.steps();
+        self.report(&steps, report);
+        steps.iter().map(|step| (step.dataset, step.number)).collect()
+    }
+
+    pub fn explain(&self) -> Vec<KeptVersion> {
+        let name = |index: usize| self.name(self.graph.nodes[index].dataset, self.graph.nodes[index].number);
+        let explain = |(index, kept): (usize, &Option<(Reason, bool)>)| {
+            let (reason, held) = kept.as_ref()?;
+            let reason = match reason {
+                Reason::Newest => "it is the newest".to_owned(),
+                Reason::Retained => {
+                    format!("its retention is {}", self.datasets[&self.graph.nodes[index].dataset].retention)
+                }
+                Reason::Pinned(label, strength) => format!("it has the {strength} pin {label:?}"),
+                Reason::Upstream(reader) => format!("{} is computed from it", name(*reader)),
+            };
+            Some(KeptVersion { version: name(index), held: *held, reason })
+        };
+        self.plan.kept.iter().enumerate().filter_map(explain).collect()
+    }
+}
+
+pub(super) async fn survey(lake: &Lake) -> Result<Survey> {
+    let mut txn = lake.shared.catalog.snapshot().await?;
+    let state = txn.state().await?;
+    Survey::take(&mut txn, &state, lake.now()).await
+}
+
+/// Carries out a plan, and gives the last one that it made.
+pub(super) async fn retire(lake: &Lake, report: &mut GcReport) -> Result<Survey> {
+    'tries: for _ in 0..OPTIMISTIC_TRIES {
+        let survey = survey(lake).await?;
+        let (steps, mut quiet_since) = (survey.steps(), survey.head);
+        for (index, batch) in steps.chunks(BATCH).enumerate() {
+            lake.shared.environment.progress("collecting versions", index * BATCH, Some(steps.len()));
+            let operation = Retire { planned: survey.head, quiet_since, steps: batch.to_vec() };
+            let Some(commit) = lake.shared.commit(operation).await? else { continue 'tries };
+            survey.report(batch, report);
+            if commit == quiet_since.next() {
+                quiet_since = commit;
+            }
+        }
+        return Ok(survey);
+    }
+    let survey = lake.shared.commit(PlanAndRetire).await?;
+    survey.pretend(report);
+    Ok(survey)
+}
+
+struct Retire {
+    planned: CommitId,
+    /// Up to this commit, only this collection has committed since it planned.
+    quiet_since: CommitId,
+    steps: Vec<Step>,
+}
+
+#[async_trait]
+impl Operation for Retire {
+    /// The commit, unless the plan is out of date.
+    type Output = Option<CommitId>;
+
+    async fn stage(&self, staging: &mut Staging<'_>) -> Result<Option<CommitId>> {
+        // Any commit may have announced a version that reads a newest one.
+        let may_be_read =
+            staging.state.head.commit > self.quiet_since && self.steps.iter().any(|step| step.is_readable);
+        if may_be_read || staging.state.reference_commit > self.planned {
+            return Ok(None);
+        }
+        stage_steps(staging, &self.steps).await?;
+        Ok(Some(if staging.has_changes() { staging.stamp.commit } else { staging.state.head.commit }))
+    }
+}
+
+struct PlanAndRetire;
+
+#[async_trait]
+impl Operation for PlanAndRetire {
+    type Output = Survey;
+
+    async fn stage(&self, staging: &mut Staging<'_>) -> Result<Survey> {
+        let survey = Survey::take(staging.txn, &staging.state, staging.stamp.time).await?;
+        stage_steps(staging, &survey.steps()).await?;
+        Ok(survey)
+    }
+}
+
+async fn stage_steps(staging: &mut Staging<'_>, steps: &[Step]) -> Result<()> {
+    let mut datasets = BTreeMap::<DatasetId, BTreeMap<VersionNumber, bool>>::new();
+    for step in steps {
+        datasets.entry(step.dataset).or_default().insert(step.number, step.is_eviction);
+    }
+    for (dataset, is_eviction) in datasets {
+        let numbers: Vec<VersionNumber> = is_eviction.keys().copied().collect();
+        for mut version in staging.txn.versions_numbered(dataset, &numbers).await? {
+            match is_eviction.get(&version.number) {
+                _ if version.retired.is_some() => {}
+                Some(true) if version.stored().is_some() => evict(staging, version).await?,
+                Some(false) => {
+                    version.retired = Some(staging.stamp.commit);
+                    staging.put(Record::Version(version));
+                }
+                _ => {}
+            }
+        }
+        for pin in staging.txn.pins_of(dataset).await? {
+            if is_eviction.get(&pin.version) == Some(&false) {
+                staging.remove(Key::Pin { dataset, holder: pin.holder, label: pin.label });
+            }
+        }
+    }
+    Ok(())
+}

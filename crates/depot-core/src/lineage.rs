@@ -1,0 +1,69 @@
+//! Which versions a version was made from, and which were made from it.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use depot_format::{DatasetId, VersionNumber};
+
+use crate::{DatasetVersion, Result, View};
+
+/// Says that `dataset` is computed from `input`.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Edge {
+    pub dataset: DatasetVersion,
+    pub input: DatasetVersion,
+}
+
+impl View {
+    /// Every edge upstream of a version, each once, nearest first.
+    pub async fn upstream(&self, version: &DatasetVersion) -> Result<Vec<Edge>> {
+        let (mut edges, mut seen, mut queue) = (Vec::new(), BTreeSet::new(), VecDeque::from([version.clone()]));
+        while let Some(dataset) = queue.pop_front() {
+            if dataset.version.transformation.is_some() && seen.insert(dataset.key()) {
+                for input in self.recipe(&dataset).await?.inputs {
+                    queue.push_back(input.clone());
+                    edges.push(Edge { dataset: dataset.clone(), input });
+                }
+            }
+        }
+        Ok(edges)
+    }
+
+    /// Every edge downstream of a version, each once, nearest first.
+    pub async fn downstream(&self, version: &DatasetVersion) -> Result<Vec<Edge>> {
+        let (mut edges, mut seen, mut queue) = (Vec::new(), BTreeSet::new(), VecDeque::from([version.clone()]));
+        let mut readers = BTreeMap::new();
+        while let Some(input) = queue.pop_front() {
+            if !seen.insert(input.key()) {
+                continue;
+            }
+            let all = match readers.entry(input.dataset.id) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(slot) => slot.insert(self.versions_reading(input.dataset.id).await?),
+            };
+            let first = all.partition_point(|it| it.version.created.commit < input.version.created.commit);
+            for dataset in all[first..].iter().take_while(|it| input.version.was_newest_at(it.version.created.commit)) {
+                queue.push_back(dataset.clone());
+                edges.push(Edge { dataset: dataset.clone(), input: input.clone() });
+            }
+        }
+        Ok(edges)
+    }
+
+    /// The versions that read some version of a dataset, in the order of their commits.
+    async fn versions_reading(&self, input: DatasetId) -> Result<Vec<DatasetVersion>> {
+        let (mut txn, mut all) = (self.shared().catalog.snapshot().await?, Vec::new());
+        let readers = txn.readers(input).await?;
+        for same in readers.chunk_by(|a, b| a.0 == b.0) {
+            let row = self.finder(&mut txn).by_id(same[0].0).await?;
+            let mut versions = txn.versions(row.dataset.id, VersionNumber(0)).await?;
+            versions.retain(|it| {
+                it.is_visible_at(self.head().commit) && same.iter().any(|(_, id)| it.transformation == Some(*id))
+            });
+            all.extend(versions.into_iter().map(|version| DatasetVersion::new(row.clone(), version)));
+        }
+        all.sort_by_key(|it| it.version.created.commit);
+        Ok(all)
+    }
+}

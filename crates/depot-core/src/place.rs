@@ -1,0 +1,103 @@
+//! From a lake's location to its catalog and its storage.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use depot_catalog::{Access, Catalog, CatalogError, LakeState, Location, PostgresUrl};
+
+use crate::error::Cause;
+use crate::publish::log;
+use crate::storage::{Root, Storage, absolute, make_folder};
+use crate::{Error, Options, Result};
+
+/// Where a lake is.
+#[derive(Debug)]
+pub(crate) struct Place {
+    pub catalog: Location,
+    /// The folder of an SQLite lake.
+    pub folder: Option<PathBuf>,
+}
+
+impl Place {
+    pub fn parse(location: &str) -> Result<Self> {
+        match location.split_once("://") {
+            Some(("postgres" | "postgresql", _)) => {
+                Ok(Self { catalog: Location::Postgres(Box::new(PostgresUrl::parse(location)?)), folder: None })
+            }
+            Some((scheme, _)) => Err(Cause::Location(format!(
+                "a lake is a folder or a postgres:// URL, not a {scheme}:// URL; a bucket can be its storage"
+            ))
+            .into()),
+            None => {
+                let folder = absolute(location)?;
+                Ok(Self { catalog: Location::Sqlite(folder.join("catalog.sqlite")), folder: Some(folder) })
+            }
+        }
+    }
+
+    /// The root that `given` names, or else the one beside the catalog.
+    pub fn root(&self, given: Option<&str>) -> Result<Root> {
+        match (given, &self.folder) {
+            (Some(given), _) => Root::parse(given),
+            (None, Some(folder)) => Ok(Root::Folder(folder.join("storage"))),
+            (None, None) => {
+                Err(Cause::Location("a PostgreSQL lake needs a storage root: give one with --storage".into()).into())
+            }
+        }
+    }
+
+    /// How the catalog records a root. The one beside it goes unrecorded, so that the two can move.
+    pub fn recorded(&self, root: &Root) -> Option<String> {
+        (self.root(None).ok().as_ref() != Some(root)).then(|| root.to_string())
+    }
+
+    pub fn storage(&self, given: Option<&str>, options: &Options) -> Result<Arc<Storage>> {
+        Storage::open(self.root(given)?, options)
+    }
+
+    /// A catalog that may not exist yet.
+    pub fn new_catalog(&self) -> Result<Catalog> {
+        if let Some(folder) = &self.folder {
+            let failed =
+                |error: std::io::Error| Cause::Storage { action: "make", path: self.to_string(), source: error.into() };
+            make_folder(folder).map_err(failed)?;
+        }
+        Ok(Catalog::new(&self.catalog, Access::Create)?)
+    }
+
+    pub async fn open(&self, access: Access, options: &Options) -> Result<(Catalog, LakeState)> {
+        let catalog = Catalog::new(&self.catalog, access)?;
+        match catalog.open().await {
+            Ok(state) => Ok((catalog, state)),
+            Err(error) => Err(self.explain(error, options).await),
+        }
+    }
+
+    /// Tells a lost catalog from a lake that never was.
+    pub async fn explain(&self, error: CatalogError, options: &Options) -> Error {
+        if !matches!(error, CatalogError::Missing) {
+            return error.into();
+        }
+        match self.storage(None, options) {
+            Ok(storage) if matches!(log::exists(&storage).await, Ok(true)) => {
+                Cause::CatalogLost(storage.root.to_string())
+            }
+            // Its storage may be elsewhere, and only the catalog knew where.
+            Ok(_) if self.folder.as_ref().is_some_and(|folder| folder.join("catalog.sqlite-lock").exists()) => {
+                Cause::NoCatalog(self.to_string())
+            }
+            Ok(_) => Cause::NoLake(self.to_string()),
+            Err(_) => Cause::NoCatalog(self.to_string()),
+        }
+        .into()
+    }
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.folder {
+            Some(folder) => folder.display().fmt(f),
+            None => self.catalog.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Reading a data file. No byte reaches a decoder before its checksum has been verified.
+//!
+//! Columns are matched by field id in one place: the footer is decoded with the names that the
+//! fields have in the version being read, so whatever reads on can match by name.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+use depot_format::checksum::Table;
+use depot_format::{Field, FieldIds, FileStats, Schema, SchemaId, StoredObject};
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use parquet::arrow::ParquetRecordBatchStreamBuilder;
+use parquet::arrow::arrow_reader::ArrowReaderOptions;
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
+use parquet::schema::types::{SchemaDescriptor, Type as ParquetType, TypePtr};
+
+use crate::conform::{Purpose, conform};
+use crate::error::Cause;
+use crate::{Error, Result, SnapshotFile, View};
+
+/// The decoded tail of a file.
+#[derive(Debug)]
+pub(crate) struct Footer {
+    /// Absent for an inlined file, whose chunks were verified when they were loaded.
+    checksums: Option<Table>,
+    metadata: Arc<ParquetMetaData>,
+}
+
+impl Footer {
+    pub fn memory_size(&self) -> usize {
+        self.metadata.memory_size() + self.checksums.as_ref().map_or(0, Table::memory_size)
+    }
+}
+
+/// One file of a snapshot, for the `parquet` crate to decode.
+///
+/// It gives the whole file: the caller applies [`SnapshotFile::rows`].
+#[derive(Debug, Clone)]
+pub struct FileReader {
+    view: View,
+    file: SnapshotFile,
+    schema: Arc<Schema>,
+    /// Absent for a schema that is not committed.
+    schema_id: Option<SchemaId>,
+    footer: Option<Arc<Footer>>,
+}
+
+impl FileReader {
+    pub(crate) fn new(view: View, file: SnapshotFile, schema: Arc<Schema>, schema_id: Option<SchemaId>) -> Self {
+        Self { view, file, schema, schema_id, footer: None }
+    }
+
+    /// The rows that count, in the schema of the version.
+    pub(crate) fn batches(self) -> BoxStream<'static, Result<RecordBatch>> {
+        let (this, limit) = (self.clone(), usize::try_from(self.file.rows).unwrap_or(usize::MAX));
+        let (schema, arrow) = (self.schema.clone(), self.schema.to_arrow(FieldIds::Without));
+        let opened = async move {
+            ParquetRecordBatchStreamBuilder::new(self).await?.with_batch_size(8192).with_limit(limit).build()
+        };
+        opened
+            .try_flatten_stream()
+            .map_err(move |error| this.damaged(error))
+            .map(move |batch| conform(&batch?, &schema, &arrow, Purpose::Read))
+            .boxed()
+    }
+
+    fn damaged(&self, error: ParquetError) -> Error {
+        Error::find(&error).cloned().unwrap_or_else(|| {
+            let object = self.file.file.object.as_ref();
+            let path = object.map_or_else(|| self.file.name(), |object| self.view.shared().storage.locate(&object.key));
+            Cause::FileDamaged { path, source: error.into() }.into()
+        })
+    }
+
+    async fn fetch(&self, object: &StoredObject, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        self.view.explained(self.view.shared().storage.get_ranges(&object.key, ranges)).await
+    }
+
+    async fn footer(&mut self) -> Result<Arc<Footer>> {
+        if let Some(footer) = &self.footer {
+            return Ok(footer.clone());
+        }
+        let (shared, object) = (self.view.shared(), self.file.file.object.as_ref());
+        let key = object.map(|object| object.key.clone()).zip(self.schema_id);
+        if let Some(footer) = key.as_ref().and_then(|key| shared.caches.footers.get(key)) {
+            return Ok(self.footer.insert(footer).clone());
+        }
+        let (tail, checksums) = match object {
+            None => (self.file.inlined.clone().unwrap_or_default(), None),
+            Some(object) => {
+                let tail = self.fetch(object, vec![Range { start: object.tail, end: object.bytes }]).await?.pop();
+                let tail = tail.unwrap_or_default();
+                let table =
+                    Table::from_tail(object, &tail).map_err(|error| shared.storage.unreadable(&object.key, error))?;
+                (tail, Some(table))
+            }
+        };
+        let metadata =
+            decode(&tail, self.file.bytes(), &self.schema, self.file.stats()).map_err(|error| self.damaged(error))?;
+        let footer = Arc::new(Footer { checksums, metadata: Arc::new(metadata) });
+        if let Some(key) = key {
+            shared.caches.footers.insert(key, footer.clone());
+        }
+        Ok(self.footer.insert(footer).clone())
+    }
+
+    async fn read(&mut self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        let footer = self.footer().await?;
+        let object = self.file.file.object.as_ref();
+        let end = object.map_or(self.file.bytes(), |object| object.tail);
+        if let Some(range) = ranges.iter().find(|range| range.start > range.end || range.end > end) {
+            return Err(self.damaged(ParquetError::General(format!("bytes {range:?} are outside its body"))));
+        }
+        let slice = |bytes: &Bytes, offset: u64, range: &Range<u64>| {
+            bytes.slice((range.start - offset) as usize..(range.end - offset) as usize)
+        };
+        let Some((object, table)) = object.zip(footer.checksums.as_ref()) else {
+            let bytes = self.file.inlined.clone().unwrap_or_default();
+            return Ok(ranges.iter().map(|range| slice(&bytes, 0, range)).collect());
+        };
+        let blocks = table.cover_all(&ranges);
+        let fetched = self.fetch(object, blocks.clone()).await?;
+        for (range, bytes) in blocks.iter().zip(&fetched) {
+            table.verify(range, bytes).map_err(|error| self.view.shared().storage.unreadable(&object.key, error))?;
+        }
+        let cut = |range: &Range<u64>| match blocks.partition_point(|block| block.end < range.end) {
+            index if !range.is_empty() => slice(&fetched[index], blocks[index].start, range),
+            _ => Bytes::new(),
+        };
+        Ok(ranges.iter().map(cut).collect())
+    }
+}
+
+fn external(error: Error) -> ParquetError {
+    ParquetError::External(error.into())
+}
+
+impl AsyncFileReader for FileReader {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes, ParquetError>> {
+        self.get_byte_ranges(vec![range]).map_ok(|mut found| found.pop().unwrap_or_default()).boxed()
+    }
+
+    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
+        self.read(ranges).map_err(external).boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        _options: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
+        self.footer().map_ok(|footer| footer.metadata.clone()).map_err(external).boxed()
+    }
+}
+
+fn decode(tail: &Bytes, size: u64, schema: &Schema, stats: &FileStats) -> Result<ParquetMetaData, ParquetError> {
+    let footer = tail.split_last_chunk::<8>().and_then(|(rest, [a, b, c, d, ..])| {
+        rest.get(rest.len().checked_sub(u32::from_le_bytes([*a, *b, *c, *d]) as usize)?..)
+    });
+    let footer = footer.ok_or_else(|| ParquetError::General("its footer is cut short".into()))?;
+    let written = ParquetMetaDataReader::decode_schema(footer)?;
+    let named = rename(&written.root_schema_ptr(), &schema.all_fields())?;
+    let options = ParquetMetaDataOptions::new().with_schema(Arc::new(SchemaDescriptor::new(named)));
+    let mut reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
+    reader = reader.with_metadata_options(Some(options));
+    reader.try_parse_sized(tail, size)?;
+    without_nan_bounds(reader.finish()?, &written, stats)
+}
+
+/// Gives each field the name that its id has in `fields`, and no id. A dropped one gets a name that
+/// no column can have.
+fn rename(node: &TypePtr, fields: &[&Field]) -> Result<TypePtr, ParquetError> {
+    let info = node.get_basic_info();
+    let name = match info.has_id().then(|| fields.iter().find(|field| field.id.0 == info.id())) {
+        Some(Some(field)) => field.name.clone(),
+        Some(None) => format!("\0{}", info.id()),
+        None => info.name().to_owned(),
+    };
+    Ok(Arc::new(match node.as_ref() {
+        ParquetType::PrimitiveType { physical_type, type_length, scale, precision, .. } => {
+            ParquetType::primitive_type_builder(&name, *physical_type)
+                .with_repetition(info.repetition())
+                .with_logical_type(info.logical_type_ref().cloned())
+                .with_converted_type(info.converted_type())
+                .with_length(*type_length)
+                .with_precision(*precision)
+                .with_scale(*scale)
+                .build()?
+        }
+        ParquetType::GroupType { fields: children, .. } => {
+            let group = ParquetType::group_type_builder(&name)
+                .with_logical_type(info.logical_type_ref().cloned())
+                .with_converted_type(info.converted_type())
+                .with_fields(children.iter().map(|child| rename(child, fields)).collect::<Result<_, _>>()?);
+            if info.has_repetition() { group.with_repetition(info.repetition()) } else { group }.build()?
+        }
+    }))
+}
+
+/// Parquet's bounds leave out NaN, and an engine that prunes by them would lose those rows. So a
+/// float column keeps its bounds only if it is known to have no NaN.
+fn without_nan_bounds(
+    metadata: ParquetMetaData,
+    written: &SchemaDescriptor,
+    stats: &FileStats,
+) -> Result<ParquetMetaData, ParquetError> {
+    use parquet::basic::Type::{DOUBLE, FLOAT};
+    let may_have_nan = |index: &usize| {
+        let column = written.column(*index);
+        let info = column.self_type().get_basic_info();
+        let known = info.has_id().then(|| stats.columns.get(&depot_format::FieldId(info.id()))).flatten();
+        matches!(column.physical_type(), FLOAT | DOUBLE) && known.is_none_or(|known| known.nans > 0)
+    };
+    let columns: Vec<usize> = (0..written.num_columns()).filter(may_have_nan).collect();
+    if columns.is_empty() {
+        return Ok(metadata);
+    }
+    let mut builder = metadata.into_builder();
+    let mut groups = builder.take_row_groups();
+    for group in &mut groups {
+        for (_, chunk) in group.columns_mut().iter_mut().enumerate().filter(|(index, _)| columns.contains(index)) {
+            *chunk = chunk.clone().into_builder().clear_statistics().build()?;
+        }
+    }
+    let mut pages = builder.take_column_index();
+    for group in pages.iter_mut().flatten() {
+        for (_, index) in group.iter_mut().enumerate().filter(|(index, _)| columns.contains(index)) {
+            *index = parquet::file::page_index::column_index::ColumnIndexMetaData::NONE;
+        }
+    }
+    Ok(builder.set_row_groups(groups).set_column_index(pages).build())
+}

@@ -1,0 +1,135 @@
+//! Pins, retention and settings: the commits that change what garbage collection keeps.
+
+use async_trait::async_trait;
+use depot_format::{DatasetKind, DatasetName, Key, Pin, Record, Retention, Settings, Strength, check_label};
+
+use crate::commit::{Operation, Staging};
+use crate::error::Cause;
+use crate::{DatasetVersion, Lake, Result};
+
+impl Lake {
+    /// Gives a version a label that keeps it. A strong pin holds all its inputs too; a weak one keeps
+    /// a derived version only while others hold its sources. Pinning again changes the strength.
+    pub async fn pin(&self, version: &DatasetVersion, label: &str, strength: Strength) -> Result<Pin> {
+        check_label(label)?;
+        self.shared.commit(AddPin { version: version.clone(), label: label.to_owned(), strength }).await
+    }
+
+    /// Removes one of this user's pins, on a dropped dataset too.
+    pub async fn unpin(&self, name: &DatasetName, label: &str) -> Result<Pin> {
+        check_label(label)?;
+        self.shared.commit(RemovePin { name: name.clone(), label: label.to_owned() }).await
+    }
+
+    /// Sets which versions a dataset retains.
+    pub async fn retain(&self, name: &DatasetName, retention: Retention) -> Result<()> {
+        self.shared.commit(SetPolicy { name: name.clone(), retention: Some(retention), references: None }).await
+    }
+
+    /// Sets whether the retention of a derived dataset holds its inputs.
+    pub async fn set_references(&self, name: &DatasetName, references: Strength) -> Result<()> {
+        self.shared.commit(SetPolicy { name: name.clone(), retention: None, references: Some(references) }).await
+    }
+
+    /// Changes one of the lake's [`Settings`].
+    pub async fn configure(&self, name: &str, value: &str) -> Result<()> {
+        Settings::default().set(name, value)?;
+        self.shared.commit(Configure { name: name.to_owned(), value: value.to_owned() }).await
+    }
+}
+
+struct AddPin {
+    version: DatasetVersion,
+    label: String,
+    strength: Strength,
+}
+
+#[async_trait]
+impl Operation for AddPin {
+    type Output = Pin;
+
+    async fn stage(&self, staging: &mut Staging<'_>) -> Result<Pin> {
+        let (name, (dataset, version)) = (self.version.dataset.name.clone(), self.version.key());
+        // Collection goes downstream first, so the inputs of a version that is still here are too.
+        if staging.txn.version(dataset, version).await?.is_none_or(|found| found.retired.is_some()) {
+            return Err(Cause::Collected { name, wanted: format!("version {version}") }.into());
+        }
+        let (holder, label) = (staging.shared.user.clone(), self.label.clone());
+        match staging.txn.pins_of(dataset).await?.into_iter().find(|pin| pin.holder == holder && pin.label == label) {
+            Some(pin) if pin.version != version => {
+                return Err(Cause::LabelTaken { name, label, version: pin.version }.into());
+            }
+            Some(pin) if pin.strength == self.strength => return Ok(pin),
+            _ => {}
+        }
+        let pin = Pin { dataset, holder, label, version, strength: self.strength, created: staging.stamp };
+        staging.adds_reference();
+        staging.put(Record::Pin(pin.clone()));
+        Ok(pin)
+    }
+}
+
+struct RemovePin {
+    name: DatasetName,
+    label: String,
+}
+
+#[async_trait]
+impl Operation for RemovePin {
+    type Output = Pin;
+
+    async fn stage(&self, staging: &mut Staging<'_>) -> Result<Pin> {
+        let pin = staging.finder().pin(&self.name, &self.label).await?;
+        if pin.holder != staging.shared.user {
+            let Pin { label, holder, .. } = &pin;
+            return Err(Cause::Refused(format!("the pin {label:?} on {} belongs to {holder}", self.name)).into());
+        }
+        staging.remove(Key::Pin { dataset: pin.dataset, holder: pin.holder.clone(), label: pin.label.clone() });
+        Ok(pin)
+    }
+}
+
+struct SetPolicy {
+    name: DatasetName,
+    retention: Option<Retention>,
+    references: Option<Strength>,
+}
+
+#[async_trait]
+impl Operation for SetPolicy {
+    type Output = ();
+
+    async fn stage(&self, staging: &mut Staging<'_>) -> Result<()> {
+        let before = staging.finder().dataset(&self.name).await?.dataset;
+        if self.references.is_some() && before.kind != DatasetKind::Derived {
+            return Err(Cause::NotDerived(self.name.clone()).into());
+        }
+        let mut dataset = before.clone();
+        dataset.retention = self.retention.unwrap_or(before.retention);
+        dataset.references = self.references.unwrap_or(before.references);
+        if dataset != before {
+            staging.adds_reference();
+            staging.put(Record::Dataset(dataset));
+        }
+        Ok(())
+    }
+}
+
+struct Configure {
+    name: String,
+    value: String,
+}
+
+#[async_trait]
+impl Operation for Configure {
+    type Output = ();
+
+    async fn stage(&self, staging: &mut Staging<'_>) -> Result<()> {
+        let before = staging.state.settings.clone();
+        staging.state.settings.set(&self.name, &self.value)?;
+        if staging.state.settings != before {
+            staging.put(Record::Settings(staging.state.settings.clone()));
+        }
+        Ok(())
+    }
+}

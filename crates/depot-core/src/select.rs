@@ -1,0 +1,205 @@
+//! The ways to name a version, and the version that they come to.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use depot_catalog::{DatasetRow, Txn};
+use depot_format::{
+    BranchId, CommitId, Dataset, DatasetId, DatasetName, Pin, Stamp, Timestamp, Version, VersionNumber, check_word,
+};
+
+use crate::error::{Cause, list};
+use crate::{Error, Result};
+
+/// Which version of a dataset is meant.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum At {
+    #[default]
+    Newest,
+    Version(VersionNumber),
+    /// The one that was newest just after this commit.
+    Commit(CommitId),
+    /// The one that was newest at this time.
+    Time(Timestamp),
+    /// The one with this label: the caller's own pin, or else anyone's.
+    Pin(String),
+    /// The latest stored one that was newest at most this long ago, or else the newest.
+    Staleness(Duration),
+}
+
+/// A dataset and one of its versions, written `name`, `name@3` or `name@label`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Selector {
+    pub name: DatasetName,
+    pub at: At,
+}
+
+impl From<DatasetName> for Selector {
+    fn from(name: DatasetName) -> Self {
+        Self { name, at: At::Newest }
+    }
+}
+
+impl FromStr for Selector {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let Some((name, at)) = text.split_once('@') else { return Ok(text.parse::<DatasetName>()?.into()) };
+        check_word("version or label", at)?;
+        let at = at.parse().map_or_else(|_| At::Pin(at.to_owned()), |number| At::Version(VersionNumber(number)));
+        Ok(Self { name: name.parse()?, at })
+    }
+}
+
+/// A version that exists, with its dataset. It prints as `namespace.name@3`.
+#[derive(Debug, Clone)]
+pub struct DatasetVersion {
+    pub dataset: Arc<Dataset>,
+    pub version: Version,
+    pub(crate) layout: i64,
+}
+
+impl DatasetVersion {
+    pub(crate) fn new(row: DatasetRow, version: Version) -> Self {
+        Self { dataset: Arc::new(row.dataset), version, layout: row.layout }
+    }
+
+    pub(crate) fn key(&self) -> (DatasetId, VersionNumber) {
+        (self.dataset.id, self.version.number)
+    }
+}
+
+impl fmt::Display for DatasetVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.dataset.name, self.version.number)
+    }
+}
+
+/// Finds datasets and versions as a reader of the commit `head` sees them.
+pub(crate) struct Finder<'a> {
+    pub txn: &'a mut Txn,
+    pub head: Stamp,
+    pub user: &'a str,
+}
+
+impl Finder<'_> {
+    pub async fn find(&mut self, name: &DatasetName) -> Result<Option<DatasetRow>> {
+        let Some(binding) = self.txn.binding(BranchId::MAIN, name, self.head.commit).await? else { return Ok(None) };
+        let mut row = self.by_id(binding.dataset).await?;
+        row.dataset.name = binding.name;
+        Ok(Some(row))
+    }
+
+    pub async fn dataset(&mut self, name: &DatasetName) -> Result<DatasetRow> {
+        Ok(self.find(name).await?.ok_or_else(|| Cause::NoDataset(name.clone()))?)
+    }
+
+    pub async fn by_id(&mut self, id: DatasetId) -> Result<DatasetRow> {
+        Ok(self.txn.dataset(id).await?.ok_or_else(|| Cause::Inconsistent(format!("dataset {id} is missing")))?)
+    }
+
+    /// The pin with a label on a dataset that has, or once had, a name.
+    pub async fn pin(&mut self, name: &DatasetName, label: &str) -> Result<Pin> {
+        let bindings = self.txn.bindings_named(BranchId::MAIN, name).await?;
+        for binding in &bindings {
+            let mut pins = self.txn.pins_of(binding.dataset).await?;
+            pins.retain(|pin| pin.label == label);
+            if let Some(own) = pins.iter().position(|pin| pin.holder == self.user) {
+                return Ok(pins.swap_remove(own));
+            }
+            if pins.iter().any(|pin| pin.version != pins[0].version) {
+                let holders = list(&pins.iter().map(|pin| &pin.holder).collect::<Vec<_>>());
+                return Err(Cause::LabelAmbiguous { name: name.clone(), label: label.to_owned(), holders }.into());
+            }
+            if let Some(pin) = pins.pop() {
+                return Ok(pin);
+            }
+        }
+        Err(match bindings.is_empty() {
+            true => Cause::NoDataset(name.clone()),
+            false => Cause::NoPin { name: name.clone(), label: label.to_owned() },
+        }
+        .into())
+    }
+
+    pub async fn resolve(&mut self, selector: &Selector, now: Timestamp) -> Result<DatasetVersion> {
+        let row = match &selector.at {
+            At::Pin(label) => {
+                let pin = self.pin(&selector.name, label).await?;
+                let row = self.by_id(pin.dataset).await?;
+                return self.numbered(row, pin.version).await;
+            }
+            _ => self.dataset(&selector.name).await?,
+        };
+        let (id, name) = (row.dataset.id, row.dataset.name.clone());
+        match selector.at {
+            At::Version(number) => self.numbered(row, number).await,
+            At::Commit(commit) if commit > self.head.commit => {
+                let wanted = format!("version at commit {commit}: the latest commit is {}", self.head.commit);
+                Err(Cause::NoVersion { name, wanted }.into())
+            }
+            At::Commit(commit) => {
+                let found = self.txn.version_by(id, BranchId::MAIN, commit).await?;
+                let found = found.filter(|version| version.was_newest_at(commit));
+                let existed = row.dataset.created.commit <= commit;
+                self.visible(row, found, existed, format!("version at commit {commit}"))
+            }
+            At::Time(asked) => {
+                let time = asked.min(self.head.time);
+                let found = self.txn.version_by_time(id, BranchId::MAIN, time).await?;
+                let found = found.filter(|version| version.superseded.is_none_or(|next| time < next.time));
+                let existed = row.dataset.created.time <= time;
+                self.visible(row, found, existed, format!("version at {asked}"))
+            }
+            At::Staleness(staleness) => {
+                let newest = self.newest_at(row.clone(), self.head.commit).await?;
+                let mut candidate = Some(newest.version.clone());
+                while let Some(version) = candidate.take() {
+                    if version.stored().is_some() && version.is_visible_at(self.head.commit) {
+                        return Ok(DatasetVersion::new(row, version));
+                    }
+                    if version.created.time > now.minus(staleness) {
+                        let earlier =
+                            self.txn.version_by(id, version.branch, CommitId(version.created.commit.0 - 1)).await?;
+                        candidate =
+                            earlier.filter(|it| it.superseded.is_some_and(|next| next.time > now.minus(staleness)));
+                    }
+                }
+                Ok(newest)
+            }
+            At::Newest | At::Pin(_) => self.newest_at(row, self.head.commit).await,
+        }
+    }
+
+    /// The version that was newest just after `commit`.
+    pub async fn newest_at(&mut self, row: DatasetRow, commit: CommitId) -> Result<DatasetVersion> {
+        let found = self.txn.version_by(row.dataset.id, BranchId::MAIN, commit).await?;
+        let wanted =
+            if commit == self.head.commit { "newest version".into() } else { format!("version at commit {commit}") };
+        self.visible(row, found.filter(|version| version.was_newest_at(commit)), true, wanted)
+    }
+
+    pub async fn numbered(&mut self, row: DatasetRow, number: VersionNumber) -> Result<DatasetVersion> {
+        let found = self.txn.version(row.dataset.id, number).await?;
+        let is_later = found.as_ref().is_some_and(|version| version.created.commit > self.head.commit);
+        let existed = !is_later && (1..=row.dataset.last_version.0).contains(&number.0);
+        self.visible(row, found, existed, format!("version {number}"))
+    }
+
+    fn visible(
+        &self,
+        row: DatasetRow,
+        found: Option<Version>,
+        existed: bool,
+        wanted: String,
+    ) -> Result<DatasetVersion> {
+        match found.filter(|version| version.is_visible_at(self.head.commit)) {
+            Some(version) => Ok(DatasetVersion::new(row, version)),
+            None if existed => Err(Cause::Collected { name: row.dataset.name, wanted }.into()),
+            None => Err(Cause::NoVersion { name: row.dataset.name, wanted }.into()),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The files of a stored version.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+use depot_catalog::Txn;
+use depot_format::{DataFile, Digest, FileStats, Predicate, Schema, SchemaId};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+
+use crate::error::Cause;
+use crate::read::FileReader;
+use crate::write::inline;
+use crate::{DatasetVersion, Result, View};
+
+/// The immutable list of files that holds a version. They stay readable while it lives.
+#[derive(Debug, Clone)]
+pub struct Snapshot {
+    view: View,
+    version: DatasetVersion,
+    schema_id: SchemaId,
+    schema: Arc<Schema>,
+    files: Arc<[SnapshotFile]>,
+}
+
+/// A data file, as one version has it.
+#[derive(Debug, Clone)]
+pub struct SnapshotFile {
+    pub(crate) file: Arc<DataFile>,
+    pub(crate) rows: u64,
+    /// An inlined file, encoded as Parquet so that there is one way to read a file.
+    pub(crate) inlined: Option<Bytes>,
+}
+
+impl SnapshotFile {
+    /// How many of the file's first rows count.
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// The statistics of the whole file, which may have more rows than count.
+    pub fn stats(&self) -> &FileStats {
+        &self.file.stats
+    }
+
+    /// The size of the Parquet that a [`FileReader`] reads.
+    pub fn bytes(&self) -> u64 {
+        let inlined = || self.inlined.as_ref().map_or(0, |bytes| bytes.len() as u64);
+        self.file.object.as_ref().map_or_else(inlined, |object| object.bytes)
+    }
+
+    /// A name that is unique in the lake: the path from the storage root, unless the file is inlined.
+    pub fn name(&self) -> String {
+        self.file.object.as_ref().map_or_else(|| format!("inlined/{}", self.file.id), |object| object.key.to_string())
+    }
+
+    pub(crate) fn memory_size(&self) -> usize {
+        256 + 160 * self.file.stats.columns.len() + self.inlined.as_ref().map_or(0, Bytes::len)
+    }
+}
+
+impl View {
+    /// The files of a version, or `None` if it is derived and not stored.
+    pub async fn stored_snapshot(&self, version: &DatasetVersion) -> Result<Option<Snapshot>> {
+        self.explained(async {
+            let cache = &self.shared().caches.snapshots;
+            let key = |it: &DatasetVersion| (it.dataset.id, it.version.number, it.version.revision, it.layout);
+            if let Some(files) = version.version.stored().and_then(|_| cache.get(&key(version))) {
+                return self.snapshot_of(version.clone(), files).await.map(Some);
+            }
+            // Eviction and publishing change the files of a version, so these reads must see one commit.
+            let mut txn = self.shared().catalog.snapshot().await?;
+            let version = self.refresh(&mut txn, version).await?;
+            if version.version.stored().is_none() {
+                return Ok(None);
+            }
+            let files = load_files(&mut txn, &version).await?;
+            drop(txn);
+            cache.insert(key(&version), files.clone());
+            self.snapshot_of(version, files).await.map(Some)
+        })
+        .await
+    }
+
+    /// The files of a version that is stored.
+    pub async fn snapshot(&self, version: &DatasetVersion) -> Result<Snapshot> {
+        Ok(self.stored_snapshot(version).await?.ok_or_else(|| Cause::NotStored(version.to_string()))?)
+    }
+
+    async fn snapshot_of(&self, version: DatasetVersion, files: Arc<[SnapshotFile]>) -> Result<Snapshot> {
+        let schema_id =
+            version.version.schema.ok_or_else(|| Cause::Inconsistent(format!("{version} has no schema")))?;
+        Ok(Snapshot { view: self.clone(), version, schema_id, schema: self.schema(schema_id).await?, files })
+    }
+}
+
+pub(crate) async fn load_files(txn: &mut Txn, found: &DatasetVersion) -> Result<Arc<[SnapshotFile]>> {
+    let version = &found.version;
+    let mut entries = txn.entries_at(version.dataset, version.branch, version.number).await?;
+    entries.sort_by_key(|entry| entry.file);
+    let (listed, expected) =
+        (entries.iter().map(|entry| entry.rows).sum::<u64>(), version.stored().map_or(0, |it| it.rows));
+    if listed != expected {
+        return Err(Cause::Inconsistent(format!("{found} has {expected} rows, but its files have {listed}")).into());
+    }
+    let records = txn.files(&entries.iter().map(|entry| entry.file).collect::<Vec<_>>()).await?;
+    let mut records: HashMap<_, _> = records.into_iter().map(|file| (file.id, file)).collect();
+    let mut files = Vec::with_capacity(entries.len());
+    for entry in entries {
+        let file = records.remove(&entry.file).filter(|file| file.stats.rows >= entry.rows);
+        let mut file = file.ok_or_else(|| Cause::Inconsistent(format!("file {} of {found} is missing", entry.file)))?;
+        let mut inlined = None;
+        if file.object.is_none() {
+            let batch = inline::load(txn, file.id, entry.rows).await?;
+            file.stats = FileStats::of(&batch);
+            inlined = Some(inline::to_parquet(&batch)?);
+        }
+        files.push(SnapshotFile { file: Arc::new(file), rows: entry.rows, inlined });
+    }
+    Ok(files.into())
+}
+
+impl Snapshot {
+    pub fn version(&self) -> &DatasetVersion {
+        &self.version
+    }
+
+    pub fn schema(&self) -> &Arc<Schema> {
+        &self.schema
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.version.version.stored().map_or(0, |stored| stored.rows)
+    }
+
+    /// The files, in the order in which they were added.
+    pub fn files(&self) -> &[SnapshotFile] {
+        &self.files
+    }
+
+    /// The files that may have a row that matches.
+    pub fn files_matching<'a>(&'a self, predicate: &'a Predicate) -> impl Iterator<Item = &'a SnapshotFile> {
+        self.files.iter().filter(|file| predicate.may_match(file.stats()))
+    }
+
+    /// The absolute path or URL of a file, unless it is inlined.
+    pub fn locate(&self, file: &SnapshotFile) -> Option<String> {
+        file.file.object.as_ref().map(|object| self.view.shared().storage.locate(&object.key))
+    }
+
+    /// Verified access to the bytes of one of the files.
+    pub fn reader(&self, file: &SnapshotFile) -> FileReader {
+        FileReader::new(self.view.clone(), file.clone(), self.schema.clone(), Some(self.schema_id))
+    }
+
+    /// All the rows, without an engine.
+    pub fn batches(&self) -> BoxStream<'static, Result<RecordBatch>> {
+        let snapshot = self.clone();
+        let each_file = (0..self.files.len()).map(move |index| snapshot.reader(&snapshot.files[index]).batches());
+        futures::stream::iter(each_file).flatten().boxed()
+    }
+
+    /// The same version with every file in storage, for an engine that reads files by itself.
+    pub async fn published(self) -> Result<Snapshot> {
+        if self.files.iter().all(|file| file.inlined.is_none()) {
+            return Ok(self);
+        }
+        self.view.lake().publish().await?;
+        let version = self.view.refresh(&mut self.view.connect().await?, &self.version).await?;
+        self.view.snapshot(&version).await
+    }
+}
+
+pub(crate) async fn digest(batches: BoxStream<'_, Result<RecordBatch>>) -> Result<Digest> {
+    let add = async |mut digest: Digest, batch| {
+        digest.add(&batch);
+        Ok(digest)
+    };
+    batches.try_fold(Digest::default(), add).await
+}

@@ -1,0 +1,199 @@
+//! A lake as of one commit.
+
+use std::sync::Arc;
+
+use depot_catalog::{LakeState, Txn};
+use depot_format::{
+    BranchId, Dataset, DatasetName, Namespace, Pin, Schema, SchemaId, Settings, Stamp, Transformation,
+    TransformationId, Version, VersionNumber,
+};
+
+use crate::error::Cause;
+use crate::lake::Shared;
+use crate::lease::Hold;
+use crate::select::Finder;
+use crate::{DatasetVersion, Error, ErrorKind, Lake, Result, Selector};
+
+/// A lake as of one commit. It waits for no writer, and garbage collection spares what it can see.
+///
+/// Names, versions and rows are those of that commit. Whether a derived version is stored, and pins
+/// and policies, are as they are now.
+#[derive(Debug, Clone)]
+pub struct View(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    lake: Lake,
+    hold: Hold,
+    state: LakeState,
+}
+
+/// A dataset and its newest version.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Listing {
+    pub dataset: Dataset,
+    /// Absent if it has been collected, as the newest version of a frozen dataset can be.
+    pub newest: Option<Version>,
+}
+
+/// A version in the history of a dataset.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct HistoryEntry {
+    pub version: Version,
+    /// A live process is computing it.
+    pub materializing: bool,
+}
+
+impl HistoryEntry {
+    /// `announced`, `materializing`, `materialized` or `failed`.
+    pub fn state(&self) -> &'static str {
+        match self.version.content {
+            depot_format::Content::Stored(_) => "materialized",
+            _ if self.materializing => "materializing",
+            depot_format::Content::Announced => "announced",
+            depot_format::Content::Failed(_) => "failed",
+        }
+    }
+}
+
+impl View {
+    pub(crate) fn new(lake: Lake, hold: Hold, state: LakeState) -> Self {
+        Self(Arc::new(Inner { lake, hold, state }))
+    }
+
+    pub fn lake(&self) -> &Lake {
+        &self.0.lake
+    }
+
+    /// The commit that this view sees.
+    pub fn head(&self) -> Stamp {
+        self.0.state.head
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.state.settings
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.0.lake.shared
+    }
+
+    pub(crate) fn hold(&self) -> &Hold {
+        &self.0.hold
+    }
+
+    pub(crate) fn state(&self) -> &LakeState {
+        &self.0.state
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Txn> {
+        Ok(self.shared().catalog.read().await?)
+    }
+
+    pub(crate) fn finder<'a>(&'a self, txn: &'a mut Txn) -> Finder<'a> {
+        Finder { txn, head: self.head(), user: &self.shared().user }
+    }
+
+    /// Blames a lapsed lease, if there is one, for something that should be there and is not.
+    pub(crate) async fn explain(&self, error: Error) -> Error {
+        let is_absence = matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Collected | ErrorKind::NotFound);
+        if is_absence && self.shared().lease.renew().await.is_ok() && self.hold().has_lapsed() {
+            return Cause::LeaseLapsed.into();
+        }
+        error
+    }
+
+    pub(crate) async fn explained<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        match work.await {
+            Ok(value) => Ok(value),
+            Err(error) => Err(self.explain(error).await),
+        }
+    }
+
+    /// The namespaces, by name.
+    pub async fn namespaces(&self) -> Result<Vec<Namespace>> {
+        let mut namespaces = self.connect().await?.namespaces().await?;
+        namespaces.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(namespaces)
+    }
+
+    /// The names of all datasets, in order.
+    pub async fn names(&self) -> Result<Vec<DatasetName>> {
+        let bindings = self.connect().await?.bindings_at(BranchId::MAIN, self.head().commit).await?;
+        let mut names: Vec<DatasetName> = bindings.into_iter().map(|binding| binding.name).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// The dataset with this name, if there is one.
+    pub async fn find(&self, name: &DatasetName) -> Result<Option<Listing>> {
+        let (mut txn, commit) = (self.connect().await?, self.head().commit);
+        let Some(row) = self.finder(&mut txn).find(name).await? else { return Ok(None) };
+        let newest = txn.version_by(row.dataset.id, BranchId::MAIN, commit).await?;
+        let newest = newest.filter(|version| version.is_visible_at(commit) && version.was_newest_at(commit));
+        Ok(Some(Listing { dataset: row.dataset, newest }))
+    }
+
+    /// The dataset with this name.
+    pub async fn dataset(&self, name: &DatasetName) -> Result<Listing> {
+        Ok(self.find(name).await?.ok_or_else(|| Cause::NoDataset(name.clone()))?)
+    }
+
+    /// All datasets, by name.
+    pub async fn datasets(&self) -> Result<Vec<Listing>> {
+        let mut all = Vec::new();
+        for name in self.names().await? {
+            all.push(self.dataset(&name).await?);
+        }
+        Ok(all)
+    }
+
+    /// Finds a version. Nothing is computed.
+    pub async fn resolve(&self, selector: &Selector) -> Result<DatasetVersion> {
+        self.explained(async {
+            let mut txn = self.connect().await?;
+            self.finder(&mut txn).resolve(selector, self.lake().now()).await
+        })
+        .await
+    }
+
+    /// The same version, as the catalog has it now.
+    pub(crate) async fn refresh(&self, txn: &mut Txn, found: &DatasetVersion) -> Result<DatasetVersion> {
+        let mut finder = self.finder(txn);
+        let mut row = finder.by_id(found.dataset.id).await?;
+        row.dataset.name = found.dataset.name.clone();
+        finder.numbered(row, found.version.number).await
+    }
+
+    /// The versions of a dataset that have not been collected, oldest first.
+    pub async fn history(&self, name: &DatasetName) -> Result<Vec<HistoryEntry>> {
+        let (shared, id) = (self.shared(), self.dataset(name).await?.dataset.id);
+        let claimed = match shared.catalog.claimed(id, shared.lease.now().await?).await {
+            Err(_) if shared.read_only => Vec::new(),
+            claimed => claimed?,
+        };
+        let versions = self.connect().await?.versions(id, VersionNumber(0)).await?;
+        let visible = versions.into_iter().filter(|version| version.is_visible_at(self.head().commit));
+        Ok(visible.map(|version| HistoryEntry { materializing: claimed.contains(&version.number), version }).collect())
+    }
+
+    /// All pins, by dataset, holder and label.
+    pub async fn pins(&self) -> Result<Vec<(Dataset, Pin)>> {
+        let (mut txn, mut all) = (self.shared().catalog.snapshot().await?, Vec::new());
+        for pin in txn.pins().await? {
+            all.push((self.finder(&mut txn).by_id(pin.dataset).await?.dataset, pin));
+        }
+        all.sort_by(|(a, x), (b, y)| (&a.name, &x.holder, &x.label).cmp(&(&b.name, &y.holder, &y.label)));
+        Ok(all)
+    }
+
+    pub async fn schema(&self, id: SchemaId) -> Result<Arc<Schema>> {
+        self.shared().caches.schema(&mut self.connect().await?, id, i64::MAX).await
+    }
+
+    pub async fn transformation(&self, id: TransformationId) -> Result<Arc<Transformation>> {
+        self.shared().caches.transformation(&mut self.connect().await?, id, i64::MAX).await
+    }
+}
