@@ -10,7 +10,7 @@ use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{can_cast_types, cast, take};
 use arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, SchemaRef, TimeUnit};
 use arrow::util::display::array_value_to_string;
-use depot_format::{Field, Schema, Type};
+use depot_format::{Field, FieldIds, Schema, Type};
 
 use crate::error::Cause;
 use crate::{Error, Result};
@@ -42,6 +42,11 @@ pub(crate) fn conform(
         columns,
         &RecordBatchOptions::new().with_row_count(Some(given.rows)),
     )?)
+}
+
+/// Converts values to the type of a column, as a write does: without loss, or not at all.
+pub fn convert(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
+    fit(values, column, column.to_arrow(FieldIds::Without).data_type(), "", Purpose::Write)
 }
 
 struct Given<'a> {

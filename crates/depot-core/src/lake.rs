@@ -109,8 +109,7 @@ impl Lake {
 
     /// Starts a transaction on the latest commit.
     pub async fn begin(&self) -> Result<Transaction> {
-        self.shared.check_writable()?;
-        Ok(Transaction::new(self.view().await?))
+        self.view().await?.begin()
     }
 
     /// Writes every commit so far to storage, whoever made it.
@@ -149,11 +148,6 @@ impl Lake {
     /// The time by this handle's clock.
     pub fn now(&self) -> Timestamp {
         self.shared.environment.now()
-    }
-
-    /// Whether both are clones of one handle.
-    pub fn is_same_handle(&self, other: &Lake) -> bool {
-        Arc::ptr_eq(&self.shared, &other.shared)
     }
 }
 

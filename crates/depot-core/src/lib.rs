@@ -49,6 +49,7 @@ mod view;
 mod write;
 
 pub use check::{CheckReport, Problem};
+pub use conform::convert;
 pub use depot_format::{
     BoundColumn, ColumnStats, CommitId, Comparison, Content, Dataset, DatasetId, DatasetKind, DatasetName, Field,
     FieldId, FieldIds, FileStats, FormatError, Input, Namespace, Pin, Predicate, Retention, Scalar, Schema, SchemaId,

@@ -18,6 +18,7 @@ use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
+use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::schema::types::{SchemaDescriptor, Type as ParquetType, TypePtr};
 
 use crate::conform::{Purpose, conform};
@@ -217,7 +218,7 @@ fn without_nan_bounds(
         matches!(column.physical_type(), FLOAT | DOUBLE) && known.is_none_or(|known| known.nans > 0)
     };
     let columns: Vec<usize> = (0..written.num_columns()).filter(may_have_nan).collect();
-    if columns.is_empty() {
+    if columns.is_empty() && metadata.column_index().is_some() {
         return Ok(metadata);
     }
     let mut builder = metadata.into_builder();
@@ -227,11 +228,13 @@ fn without_nan_bounds(
             *chunk = chunk.clone().into_builder().clear_statistics().build()?;
         }
     }
-    let mut pages = builder.take_column_index();
-    for group in pages.iter_mut().flatten() {
+    // With no index at all, an engine would go and look for one.
+    let none = || vec![vec![ColumnIndexMetaData::NONE; written.num_columns()]; groups.len()];
+    let mut pages = builder.take_column_index().unwrap_or_else(none);
+    for group in &mut pages {
         for (_, index) in group.iter_mut().enumerate().filter(|(index, _)| columns.contains(index)) {
-            *index = parquet::file::page_index::column_index::ColumnIndexMetaData::NONE;
+            *index = ColumnIndexMetaData::NONE;
         }
     }
-    Ok(builder.set_row_groups(groups).set_column_index(pages).build())
+    Ok(builder.set_row_groups(groups).set_column_index(Some(pages)).build())
 }

@@ -20,7 +20,8 @@ use crate::{DatasetVersion, Result, View};
 pub struct Snapshot {
     view: View,
     version: DatasetVersion,
-    schema_id: SchemaId,
+    /// Absent once the files are read with other names than the version's.
+    schema_id: Option<SchemaId>,
     schema: Arc<Schema>,
     files: Arc<[SnapshotFile]>,
 }
@@ -92,7 +93,13 @@ impl View {
     async fn snapshot_of(&self, version: DatasetVersion, files: Arc<[SnapshotFile]>) -> Result<Snapshot> {
         let schema_id =
             version.version.schema.ok_or_else(|| Cause::Inconsistent(format!("{version} has no schema")))?;
-        Ok(Snapshot { view: self.clone(), version, schema_id, schema: self.schema(schema_id).await?, files })
+        Ok(Snapshot {
+            view: self.clone(),
+            version,
+            schema_id: Some(schema_id),
+            schema: self.schema(schema_id).await?,
+            files,
+        })
     }
 }
 
@@ -131,6 +138,12 @@ impl Snapshot {
         &self.schema
     }
 
+    /// The same files, read with the names and types that `schema` gives to their field ids.
+    #[must_use]
+    pub fn with_schema(self, schema: Arc<Schema>) -> Self {
+        if schema.fields == self.schema.fields { self } else { Self { schema, schema_id: None, ..self } }
+    }
+
     pub fn rows(&self) -> u64 {
         self.version.version.stored().map_or(0, |stored| stored.rows)
     }
@@ -152,7 +165,7 @@ impl Snapshot {
 
     /// Verified access to the bytes of one of the files.
     pub fn reader(&self, file: &SnapshotFile) -> FileReader {
-        FileReader::new(self.view.clone(), file.clone(), self.schema.clone(), Some(self.schema_id))
+        FileReader::new(self.view.clone(), file.clone(), self.schema.clone(), self.schema_id)
     }
 
     /// All the rows, without an engine.

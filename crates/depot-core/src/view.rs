@@ -12,7 +12,7 @@ use crate::error::Cause;
 use crate::lake::Shared;
 use crate::lease::Hold;
 use crate::select::Finder;
-use crate::{DatasetVersion, Error, ErrorKind, Lake, Result, Selector};
+use crate::{DatasetVersion, Error, ErrorKind, Lake, Result, Selector, Transaction};
 
 /// A lake as of one commit. It waits for no writer, and garbage collection spares what it can see.
 ///
@@ -74,6 +74,12 @@ impl View {
 
     pub fn settings(&self) -> &Settings {
         &self.0.state.settings
+    }
+
+    /// Starts a transaction on this commit.
+    pub fn begin(&self) -> Result<Transaction> {
+        self.shared().check_writable()?;
+        Ok(Transaction::new(self.clone()))
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {

@@ -1,1 +1,43 @@
+//! Depot for DataFusion: tables, SQL, and the engine that computes derived datasets.
+//!
+//! [`register`] puts a lake into a `SessionContext` of your own, for DataFusion's SQL and data
+//! frames. A [`Session`] adds Depot's statements and time travel.
+//!
+//! ```
+//! use depot_core::Lake;
+//! use depot_datafusion::Session;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().to_str().unwrap();
+//! let lake = Lake::create(path).await?;
+//! let mut session = Session::new(&lake);
+//! session.sql("CREATE TABLE sales AS VALUES (3), (4)").await?;
+//! session.sql("CREATE MATERIALIZED VIEW total AS SELECT sum(column1) AS n FROM sales").await?;
+//! session.sql("INSERT INTO sales VALUES (5)").await?;
+//!
+//! let then = session.sql("SELECT n FROM total AT (VERSION => 1)").await?;
+//! datafusion::assert_batches_eq!(["+---+", "| n |", "+---+", "| 7 |", "+---+"], &then);
+//! lake.close().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Errors are DataFusion's. [`depot_core::Error::find`] gives the lake's own error inside one.
 
+mod catalog;
+mod engine;
+mod error;
+mod predicate;
+mod scan;
+mod scope;
+mod session;
+mod sink;
+mod sql;
+mod statements;
+mod table;
+
+pub use catalog::{LakeCatalog, register};
+pub use engine::SqlEngine;
+pub use error::plain_error;
+pub use session::{CommitOptions, DeriveOptions, Output, Session};
+pub use sql::split::Splitter;

@@ -31,6 +31,13 @@ impl Schema {
         Arc::new(ArrowSchema::new(self.fields.iter().map(|field| field.to_arrow(ids)).collect::<Vec<_>>()))
     }
 
+    /// The same schema, with NULL allowed in every column.
+    #[must_use]
+    pub fn nullable(mut self) -> Self {
+        self.fields.iter_mut().for_each(|field| field.nullable = true);
+        self
+    }
+
     /// The schema that stores these Arrow columns, with field ids from 1.
     pub fn from_arrow(schema: &ArrowSchema) -> Result<Self, FormatError> {
         let fields = schema.fields().iter().map(|field| Field::from_arrow(field)).collect::<Result<_, _>>()?;

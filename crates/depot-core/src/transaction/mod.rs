@@ -13,7 +13,7 @@ use depot_format::{
     CommitId, DEFAULT_NAMESPACE, Dataset, DatasetId, DatasetKind, DatasetName, Input, Schema, Strength, VersionNumber,
     check_word,
 };
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 
 use crate::error::Cause;
 use crate::read::FileReader;
@@ -141,8 +141,13 @@ impl Transaction {
     /// Makes the commit do nothing if this user has committed with `key` before. Says whether that
     /// is so already, so that the caller can skip the work.
     pub async fn set_idempotency_key(&mut self, key: &str) -> Result<bool> {
+        self.set_idempotency_step(key, 0).await
+    }
+
+    /// [`Transaction::set_idempotency_key`] for one of several commits under the same key, from 0.
+    pub async fn set_idempotency_step(&mut self, key: &str, step: u64) -> Result<bool> {
         check_word("idempotency key", key)?;
-        let name = self.key.insert(format!("key/{}@{key}", self.view.lake().user()));
+        let name = self.key.insert(format!("key/{step}/{}@{key}", self.view.lake().user()));
         let used = self.view.connect().await?.producer(name).await?;
         Ok(used.is_some_and(|used| used.expires.is_none_or(|expires| self.view.lake().now() < expires)))
     }
@@ -284,9 +289,14 @@ impl Transaction {
         Ok(draft.ok_or_else(|| Cause::IsDerived(name.clone()))?)
     }
 
+    /// The schema that writes to a table must fit.
+    pub async fn table_schema(&mut self, name: &DatasetName) -> Result<Arc<Schema>> {
+        Ok(self.table(name).await?.schema.clone())
+    }
+
     /// A writer of rows for a table. Several can run at once; give what each wrote to [`Transaction::append`].
     pub async fn writer(&mut self, name: &DatasetName) -> Result<DataWriter> {
-        let schema = self.table(name).await?.schema.clone();
+        let schema = self.table_schema(name).await?;
         Ok(DataWriter::new(&self.view, schema))
     }
 
@@ -300,6 +310,21 @@ impl Transaction {
         }
         draft.files.extend(written.files);
         Ok(())
+    }
+
+    /// Appends a stream of batches, and gives the number of rows.
+    pub async fn insert_all<E: From<crate::Error>>(
+        &mut self,
+        name: &DatasetName,
+        batches: impl Stream<Item = Result<RecordBatch, E>>,
+    ) -> Result<u64, E> {
+        let (mut writer, mut batches) = (self.writer(name).await?, std::pin::pin!(batches));
+        while let Some(batch) = batches.next().await {
+            writer.write(&batch?).await?;
+        }
+        let rows = writer.rows();
+        self.append(name, writer.finish().await?).await?;
+        Ok(rows)
     }
 
     /// Appends one batch.

@@ -265,9 +265,17 @@ async fn protect(
     Ok(())
 }
 
+/// A field that a transformation uses, or a part of one, which `schema` does not have.
 fn missing_column<'a>(input: &'a Input, schema: &Schema) -> Option<&'a str> {
-    let missing = input.columns.iter().find(|column| column.used && schema.field(column.field.id).is_none());
-    missing.map(|column| column.field.name.as_str())
+    let (present, mut missing) = (schema.all_fields(), None);
+    for column in input.columns.iter().filter(|column| column.used) {
+        column.field.walk(&mut |field| {
+            if present.iter().all(|it| it.id != field.id) {
+                missing.get_or_insert(field.name.as_str());
+            }
+        });
+    }
+    missing
 }
 
 /// Gives a dataset a new transformation. False if it has this very one already.

@@ -1,0 +1,85 @@
+//! From DataFusion's filters to the lake's predicates, which may match more rows but never fewer.
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
+use depot_core::{Comparison, Field, FieldIds, Predicate, Scalar, Schema};
+
+pub(crate) fn translate(filter: &Expr, schema: &Schema) -> Predicate {
+    try_translate(filter, schema).unwrap_or(Predicate::Any)
+}
+
+fn column<'a>(expr: &Expr, schema: &'a Schema) -> Option<&'a Field> {
+    let Expr::Column(column) = expr else { return None };
+    schema.fields.iter().find(|field| field.name == column.name)
+}
+
+/// `field comparison value`, if the value is a literal of the field's own type.
+fn compare(field: &Field, comparison: Comparison, value: &Expr) -> Option<Predicate> {
+    let Expr::Literal(value, _) = value else { return None };
+    let (found, expected) = (value.data_type(), field.to_arrow(FieldIds::Without));
+    if found != *expected.data_type() && !(found.is_string() && expected.data_type().is_string()) {
+        return None;
+    }
+    Some(Predicate::Compare(field.id, comparison, Scalar::from_array(&value.to_array().ok()?, 0)?))
+}
+
+fn try_translate(filter: &Expr, schema: &Schema) -> Option<Predicate> {
+    let is = |expr: &Expr, value: bool| {
+        compare(column(expr, schema)?, Comparison::Eq, &Expr::Literal(ScalarValue::from(value), None))
+    };
+    match filter {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
+            Some(Predicate::And(vec![translate(left, schema), translate(right, schema)]))
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+            Some(Predicate::Or(vec![translate(left, schema), translate(right, schema)]))
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match column(left, schema) {
+            Some(field) => compare(field, comparison(*op)?, right),
+            None => compare(column(right, schema)?, comparison(op.swap()?)?, left),
+        },
+        Expr::IsNull(expr) => Some(Predicate::IsNull(column(expr, schema)?.id)),
+        Expr::IsNotNull(expr) => Some(Predicate::IsNotNull(column(expr, schema)?.id)),
+        Expr::Column(_) => is(filter, true),
+        Expr::Not(expr) => is(expr, false),
+        Expr::InList(list) if !list.negated => {
+            let field = column(&list.expr, schema)?;
+            list.list
+                .iter()
+                .map(|value| compare(field, Comparison::Eq, value))
+                .collect::<Option<_>>()
+                .map(Predicate::Or)
+        }
+        Expr::Between(between) if !between.negated => {
+            let field = column(&between.expr, schema)?;
+            let bounds =
+                [compare(field, Comparison::GtEq, &between.low)?, compare(field, Comparison::LtEq, &between.high)?];
+            Some(Predicate::And(bounds.into()))
+        }
+        Expr::Like(Like { negated: false, case_insensitive: false, escape_char: None, expr, pattern }) => {
+            let Predicate::Compare(id, _, Scalar::Text(pattern)) =
+                compare(column(expr, schema)?, Comparison::Eq, pattern)?
+            else {
+                return None;
+            };
+            let mut prefix = pattern.split(['%', '_', '\\']).next()?.to_owned();
+            let from = Predicate::Compare(id, Comparison::GtEq, Scalar::Text(prefix.clone()));
+            let raised = char::from_u32(u32::from(prefix.pop()?) + 1)?;
+            prefix.push(raised);
+            Some(Predicate::And(vec![from, Predicate::Compare(id, Comparison::Lt, Scalar::Text(prefix))]))
+        }
+        _ => None,
+    }
+}
+
+fn comparison(operator: Operator) -> Option<Comparison> {
+    Some(match operator {
+        Operator::Eq => Comparison::Eq,
+        Operator::NotEq => Comparison::NotEq,
+        Operator::Lt => Comparison::Lt,
+        Operator::LtEq => Comparison::LtEq,
+        Operator::Gt => Comparison::Gt,
+        Operator::GtEq => Comparison::GtEq,
+        _ => return None,
+    })
+}

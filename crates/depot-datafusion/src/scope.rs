@@ -1,0 +1,76 @@
+//! What one statement sees: a single commit, whichever tables it names.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use chrono::{DateTime, Utc};
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+use depot_core::{DatasetVersion, Lake, Transaction, View};
+use parking_lot::Mutex;
+
+use crate::SqlEngine;
+use crate::error::InLake;
+
+#[derive(Debug)]
+pub(crate) struct Scope {
+    pub view: View,
+    pub engine: Arc<SqlEngine>,
+    /// Whether reading a derived version stores it. Otherwise its plan becomes part of the query's.
+    pub stores: bool,
+    reads: Mutex<Vec<DatasetVersion>>,
+}
+
+impl Scope {
+    pub fn new(view: View, engine: Arc<SqlEngine>) -> Self {
+        Self { stores: !view.lake().is_read_only(), view, engine, reads: Mutex::default() }
+    }
+
+    /// Notes that the statement has read the newest version of a dataset.
+    pub fn record_read(&self, version: &DatasetVersion) {
+        self.reads.lock().push(version.clone());
+    }
+
+    /// Makes a transaction conflict with any change to what the statement has read.
+    pub fn pass_reads(&self, transaction: &mut Transaction) {
+        self.reads.lock().iter().for_each(|read| transaction.record_read(read));
+    }
+}
+
+type QueryKey = (String, DateTime<Utc>);
+
+/// The scopes of the queries in a context that Depot does not drive.
+///
+/// DataFusion looks tables up one by one, and may keep them in a view or a data frame for long. So
+/// a table takes its commit only when it is scanned, and shares it with the rest of that query.
+#[derive(Debug)]
+pub(crate) struct Scopes {
+    pub lake: Lake,
+    pub engine: Arc<SqlEngine>,
+    running: tokio::sync::Mutex<HashMap<QueryKey, Weak<Scope>>>,
+}
+
+impl Scopes {
+    pub fn new(lake: Lake) -> Self {
+        Self { lake, engine: Arc::default(), running: tokio::sync::Mutex::default() }
+    }
+
+    pub async fn latest(&self) -> Result<Scope> {
+        Ok(Scope::new(self.lake.view().await.in_lake()?, self.engine.clone()))
+    }
+
+    /// The scope of the query that `state` is planning. It lasts as long as that query's plan.
+    pub async fn of_query(&self, state: &dyn Session) -> Result<Arc<Scope>> {
+        let Some(started) = state.execution_props().query_execution_start_time else {
+            return Ok(Arc::new(self.latest().await?));
+        };
+        let (key, mut running) = ((state.session_id().to_owned(), started), self.running.lock().await);
+        if let Some(scope) = running.get(&key).and_then(Weak::upgrade) {
+            return Ok(scope);
+        }
+        running.retain(|_, scope| scope.strong_count() > 0);
+        let scope = Arc::new(self.latest().await?);
+        running.insert(key, Arc::downgrade(&scope));
+        Ok(scope)
+    }
+}

@@ -1,0 +1,63 @@
+//! DataFusion's own `INSERT` and `write_table`, as one commit.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::datasource::sink::DataSink;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
+use depot_core::{DatasetName, Transaction};
+use futures::StreamExt;
+
+use crate::error::InLake;
+use crate::scope::Scope;
+
+#[derive(Debug)]
+pub(crate) struct LakeSink {
+    pub scope: Arc<Scope>,
+    pub name: DatasetName,
+    pub schema: SchemaRef,
+    pub overwrite: bool,
+}
+
+impl DisplayAs for LakeSink {
+    fn fmt_as(&self, _format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "LakeSink({}{})", self.name, if self.overwrite { ", overwrite" } else { "" })
+    }
+}
+
+#[async_trait]
+impl DataSink for LakeSink {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    async fn write_all(&self, data: SendableRecordBatchStream, _context: &Arc<TaskContext>) -> Result<u64> {
+        let mut transaction = self.scope.view.begin().in_lake()?;
+        if self.overwrite {
+            transaction.clear(&self.name).await.in_lake()?;
+        }
+        let rows = append(&mut transaction, &self.name, data).await?;
+        self.scope.pass_reads(&mut transaction);
+        transaction.commit().await.in_lake()?;
+        Ok(rows)
+    }
+}
+
+/// Appends the rows of a stream to a table, and gives their number.
+pub(crate) async fn append(
+    transaction: &mut Transaction,
+    name: &DatasetName,
+    mut data: SendableRecordBatchStream,
+) -> Result<u64> {
+    let mut writer = transaction.writer(name).await.in_lake()?;
+    while let Some(batch) = data.next().await {
+        writer.write(&batch?).await.in_lake()?;
+    }
+    let rows = writer.rows();
+    transaction.append(name, writer.finish().await.in_lake()?).await.in_lake()?;
+    Ok(rows)
+}

@@ -1,0 +1,100 @@
+//! Parsing one statement.
+
+use datafusion::common::{plan_datafusion_err, plan_err};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement};
+use datafusion::sql::resolve::resolve_table_references;
+use datafusion::sql::sqlparser::ast::{self, VisitMut};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+
+use super::plan::Wanted;
+use super::spelling::Spellings;
+use super::travel::{self, Clause, Extract, keyword};
+
+/// A statement, with its unquoted words in lower case.
+#[derive(Debug)]
+pub(crate) struct Parsed {
+    pub statement: Statement,
+    /// The tokens as they were typed, to be spelled again once the tables are known.
+    pub(super) tokens: Vec<TokenWithSpan>,
+    clauses: Vec<(String, Clause)>,
+}
+
+impl Parsed {
+    pub fn new(text: &str) -> Result<Self> {
+        let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
+        let mut tokens = tokens.map_err(|error| DataFusionError::from(ParserError::from(error)))?;
+        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        let tokens = travel::rewrite(tokens);
+        let mut lower = tokens.clone();
+        Spellings::default().apply(&mut lower);
+        let (statement, clauses) = parse(lower)?;
+        Ok(Self { statement, tokens, clauses })
+    }
+
+    /// Parses text that must be a query.
+    pub fn query(text: &str) -> Result<Self> {
+        let parsed = Self::new(text)?;
+        match parsed.sql() {
+            Some(ast::Statement::Query(query)) if !selects_into(query) => Ok(parsed),
+            _ => plan_err!("a derived dataset is defined by one query, such as SELECT"),
+        }
+    }
+
+    /// The statement, unless it is one of DataFusion's own.
+    pub fn sql(&self) -> Option<&ast::Statement> {
+        match &self.statement {
+            Statement::Statement(statement) => Some(statement),
+            _ => None,
+        }
+    }
+
+    /// The tables that it may read.
+    pub fn tables(&self) -> Result<Vec<Wanted>> {
+        let (references, _) = resolve_table_references(&self.statement, false)?;
+        let clause =
+            |table: &str| self.clauses.iter().find(|(name, _)| name == table).map(|(_, clause)| clause.clone());
+        Ok(references.into_iter().map(|reference| Wanted { clause: clause(reference.table()), reference }).collect())
+    }
+
+    /// What follows the first `AS` outside parentheses, as it was typed in `text`.
+    pub fn text_after_as<'a>(&self, text: &'a str) -> Result<&'a str> {
+        let mut depth = 0;
+        let found = self.tokens.iter().find(|token| {
+            depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+            depth == 0 && keyword(Some(token)) == Keyword::AS
+        });
+        let Location { line, column } = found.ok_or_else(|| plan_datafusion_err!("expected AS and a query"))?.span.end;
+        let start: usize = text.split_inclusive('\n').take(line as usize - 1).map(str::len).sum();
+        let skipped: usize = text[start..].chars().take(column as usize - 1).map(char::len_utf8).sum();
+        Ok(text[start + skipped..].trim().trim_end_matches(';'))
+    }
+}
+
+fn selects_into(query: &ast::Query) -> bool {
+    query.body.as_select().is_some_and(|select| select.into.is_some())
+}
+
+pub(super) fn parse(tokens: Vec<TokenWithSpan>) -> Result<(Statement, Vec<(String, Clause)>)> {
+    let mut statements = DFParserBuilder::new(tokens).build()?.parse_statements()?;
+    let Some(mut statement) = statements.pop_front().filter(|_| statements.is_empty()) else {
+        return plan_err!("expected one statement");
+    };
+    let mut extract = Extract::default();
+    let mut inner = &mut statement;
+    while let Statement::Explain(explain) = inner {
+        inner = &mut explain.statement;
+    }
+    let _ = match inner {
+        Statement::Statement(statement) => statement.visit(&mut extract),
+        Statement::CopyTo(copy) => match &mut copy.source {
+            CopyToSource::Query(query) => query.visit(&mut extract),
+            CopyToSource::Relation(_) => std::ops::ControlFlow::Continue(()),
+        },
+        _ => std::ops::ControlFlow::Continue(()),
+    };
+    Ok((statement, extract.0))
+}

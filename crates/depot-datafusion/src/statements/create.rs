@@ -1,0 +1,102 @@
+//! `CREATE SCHEMA`, `CREATE TABLE` and `CREATE MATERIALIZED VIEW`.
+
+use datafusion::common::{not_impl_err, plan_err};
+use datafusion::error::Result;
+use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
+use datafusion::sql::sqlparser::ast::{self, ColumnOption, CreateTableOptions, SchemaName, Statement};
+use depot_core::{Dependents, IfExists, Schema, Transaction};
+
+use super::{Environment, Write, insert};
+use crate::error::InLake;
+use crate::sql::parse::Parsed;
+use crate::sql::plan::{Planner, dataset_name};
+
+fn if_exists(or_replace: bool) -> IfExists {
+    if or_replace { IfExists::Replace(Dependents::Refuse) } else { IfExists::Refuse }
+}
+
+/// The one part of a namespace's name.
+pub(super) fn namespace_name(name: &ast::ObjectName) -> Result<String> {
+    match name.0.as_slice() {
+        [ast::ObjectNamePart::Identifier(name)] => Ok(name.value.clone()),
+        _ => plan_err!("{name} is not the name of a schema"),
+    }
+}
+
+pub(super) fn namespace(statement: &Statement) -> Result<Write<'static>> {
+    match statement {
+        Statement::CreateSchema {
+            schema_name: SchemaName::Simple(name),
+            if_not_exists,
+            with: None,
+            options: None,
+            default_collate_spec: None,
+            clone: None,
+        } => Ok(Write::CreateNamespace { name: namespace_name(name)?, if_not_exists: *if_not_exists }),
+        _ => not_impl_err!("options on CREATE SCHEMA"),
+    }
+}
+
+pub(super) fn view<'a>(view: &ast::CreateView, query: &'a str) -> Result<Write<'a>> {
+    if !view.materialized {
+        return not_impl_err!("CREATE VIEW; use CREATE MATERIALIZED VIEW, which is computed only when it is read");
+    }
+    if !view.columns.is_empty() {
+        return not_impl_err!("a column list on a view; name the columns in its query");
+    }
+    let is_plain = view.options == CreateTableOptions::None && view.cluster_by.is_empty() && view.comment.is_none();
+    if !is_plain || view.temporary || view.secure || view.or_alter || view.to.is_some() || view.params.is_some() {
+        return not_impl_err!("options on CREATE MATERIALIZED VIEW");
+    }
+    let (name, if_not_exists) = (dataset_name(&view.name)?, view.if_not_exists);
+    Ok(Write::Derive { name, query, if_exists: if_exists(view.or_replace), if_not_exists, references: None })
+}
+
+pub(super) async fn table(
+    environment: &Environment<'_>,
+    transaction: &mut Transaction,
+    parsed: &Parsed,
+    table: &ast::CreateTable,
+) -> Result<()> {
+    refuse_unknown_clauses(table)?;
+    let name = dataset_name(&table.name)?;
+    if table.if_not_exists && transaction.exists(&name).await.in_lake()? {
+        return Ok(());
+    }
+    if table.query.is_some() && table.columns.is_empty() {
+        let plan = environment.plan_source(parsed).await?;
+        let schema = Schema::from_arrow(plan.schema().as_arrow()).in_lake()?.nullable();
+        transaction.create_table(&name, schema, if_exists(table.or_replace)).await.in_lake()?;
+        return crate::sink::append(transaction, &name, environment.stream(&plan).await?).await.map(drop);
+    }
+    let columns = Planner::new(environment.state()).sql_to_rel().build_schema(table.columns.clone())?;
+    transaction
+        .create_table(&name, Schema::from_arrow(&columns).in_lake()?, if_exists(table.or_replace))
+        .await
+        .in_lake()?;
+    match &table.query {
+        Some(query) => insert::rows(environment, transaction, &name, &[], parsed, query).await,
+        None => Ok(()),
+    }
+}
+
+/// A clause that was parsed and then ignored would be a promise that nothing keeps.
+fn refuse_unknown_clauses(table: &ast::CreateTable) -> Result<()> {
+    for column in &table.columns {
+        if let Some(option) =
+            column.options.iter().find(|it| !matches!(it.option, ColumnOption::Null | ColumnOption::NotNull))
+        {
+            return not_impl_err!("{option} on column {}", column.name);
+        }
+    }
+    let known = CreateTableBuilder::new(table.name.clone())
+        .or_replace(table.or_replace)
+        .if_not_exists(table.if_not_exists)
+        .columns(table.columns.clone())
+        .query(table.query.clone())
+        .hive_formats(table.hive_formats.clone().filter(|formats| *formats == ast::HiveFormat::default()));
+    if known.build() != *table {
+        return not_impl_err!("a clause of this CREATE TABLE; it takes a list of columns, AS and a query, or both");
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! What each statement does. One that Depot does not know is refused, so that nothing which looks
+//! like a change to the lake is kept only in memory.
+
+mod create;
+mod drop;
+mod insert;
+mod query;
+mod values;
+
+use std::sync::{Arc, OnceLock};
+
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::prelude::SessionContext;
+use datafusion::sql::sqlparser::ast::{self, Statement};
+use depot_core::{DatasetName, IfExists, Strength, Transaction};
+
+use crate::error::InLake;
+use crate::scope::Scope;
+use crate::sql::parse::Parsed;
+
+/// What one statement runs in.
+pub(crate) struct Environment<'a> {
+    context: &'a SessionContext,
+    pub scope: Arc<Scope>,
+    state: OnceLock<SessionState>,
+}
+
+impl<'a> Environment<'a> {
+    pub fn new(context: &'a SessionContext, scope: Arc<Scope>) -> Self {
+        Self { context, scope, state: OnceLock::new() }
+    }
+
+    /// Copying the state takes longer than a small insert, which does without it.
+    fn state(&self) -> &SessionState {
+        self.state.get_or_init(|| self.context.state())
+    }
+}
+
+/// A statement that changes the lake.
+pub(crate) enum Write<'a> {
+    CreateNamespace { name: String, if_not_exists: bool },
+    CreateTable(&'a Parsed, &'a ast::CreateTable),
+    Derive { name: DatasetName, query: &'a str, if_exists: IfExists, if_not_exists: bool, references: Option<Strength> },
+    Insert(&'a Parsed, &'a ast::Insert),
+    Drop { kind: ast::ObjectType, names: &'a [ast::ObjectName], if_exists: bool, cascade: bool },
+}
+
+impl<'a> Write<'a> {
+    pub fn of(parsed: &'a Parsed, text: &'a str) -> Result<Option<Self>> {
+        let Some(statement) = parsed.sql() else { return Ok(None) };
+        Ok(Some(match statement {
+            Statement::CreateSchema { .. } => create::namespace(statement)?,
+            Statement::CreateTable(table) => Write::CreateTable(parsed, table),
+            Statement::CreateView(view) => create::view(view, parsed.text_after_as(text)?)?,
+            Statement::Insert(insert) => Write::Insert(parsed, insert),
+            Statement::Drop { object_type, names, if_exists, cascade, purge: false, temporary: false, .. } => {
+                Write::Drop { kind: *object_type, names, if_exists: *if_exists, cascade: *cascade }
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    pub async fn run(&self, environment: &Environment<'_>, transaction: &mut Transaction) -> Result<()> {
+        match self {
+            Write::CreateNamespace { name, if_not_exists } => {
+                if *if_not_exists && transaction.has_namespace(name).await.in_lake()? {
+                    return Ok(());
+                }
+                transaction.create_namespace(name).await.in_lake()
+            }
+            Write::CreateTable(parsed, table) => create::table(environment, transaction, parsed, table).await,
+            Write::Derive { name, query, if_exists, if_not_exists, references } => {
+                if *if_not_exists && transaction.exists(name).await.in_lake()? {
+                    return Ok(());
+                }
+                let mut definition = environment.scope.engine.define(&environment.scope, query).await?;
+                definition.references = *references;
+                transaction.derive(name, definition, *if_exists).await.in_lake()
+            }
+            Write::Insert(parsed, insert) => insert::run(environment, transaction, parsed, insert).await,
+            Write::Drop { kind, names, if_exists, cascade } => {
+                drop::run(transaction, *kind, names, *if_exists, *cascade).await
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Statements that DataFusion runs, over the lake's tables.
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::{not_impl_err, plan_datafusion_err};
+use datafusion::error::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::physical_plan::execute_stream;
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
+use depot_core::{At, Error, ErrorKind};
+
+use super::Environment;
+use crate::Output;
+use crate::error::InLake;
+use crate::sql::parse::Parsed;
+use crate::sql::plan::{Planner, Wanted};
+use crate::table::{LakeTable, schema_of};
+
+impl Environment<'_> {
+    async fn lake_table(&self, wanted: &Wanted) -> Result<Arc<dyn TableProvider>> {
+        let selector = wanted.selector(self.state())?;
+        let version = self.scope.view.resolve(&selector).await.in_lake()?;
+        let schema = schema_of(&self.scope, &version).await?;
+        Ok(Arc::new(LakeTable::fixed(self.scope.clone(), version, schema, selector.at == At::Newest)))
+    }
+
+    /// The lake's dataset with this name, or else the context's table.
+    async fn table(&self, wanted: &Wanted) -> Result<Arc<dyn TableProvider>> {
+        let missing = match self.lake_table(wanted).await {
+            Err(error)
+                if Error::find(&error)
+                    .is_none_or(|it| matches!(it.kind(), ErrorKind::NotFound | ErrorKind::Invalid)) =>
+            {
+                error
+            }
+            outcome => return outcome,
+        };
+        let schema = self.state().schema_for_ref(wanted.reference.clone()).ok();
+        // The lake's own catalog would answer from a later commit.
+        match schema.filter(|schema| wanted.clause.is_none() && !crate::catalog::is_of(schema.as_ref(), wanted)) {
+            Some(schema) => schema.table(wanted.reference.table()).await?.ok_or(missing),
+            None => Err(missing),
+        }
+    }
+
+    pub(super) async fn planner(&self, parsed: &Parsed) -> Result<Planner<'_>> {
+        let mut planner = Planner::new(self.state());
+        for wanted in parsed.tables()? {
+            let table = self.table(&wanted).await;
+            planner.add(wanted.reference, table);
+        }
+        Ok(planner)
+    }
+
+    /// Plans the query inside a `CREATE TABLE AS` or an `INSERT`, with its final types.
+    pub(super) async fn plan_source(&self, parsed: &Parsed) -> Result<LogicalPlan> {
+        let plan = self.planner(parsed).await?.plan_part(parsed, |statement| {
+            let query = match statement {
+                Statement::Statement(statement) => match *statement {
+                    ast::Statement::CreateTable(table) => table.query,
+                    ast::Statement::Insert(insert) => insert.source,
+                    _ => None,
+                },
+                _ => None,
+            };
+            let query = query.ok_or_else(|| plan_datafusion_err!("expected a query"))?;
+            Ok(Statement::Statement(Box::new(ast::Statement::Query(query))))
+        })?;
+        self.state().analyzer().execute_and_check(plan, self.state().config_options(), |_, _| {})
+    }
+
+    pub(super) async fn stream(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+        execute_stream(self.state().create_physical_plan(plan).await?, self.state().task_ctx())
+    }
+
+    pub async fn query(&self, parsed: &Parsed) -> Result<Output> {
+        use datafusion::logical_expr::Statement::{ResetVariable, SetVariable};
+        let plan = self.planner(parsed).await?.plan(parsed)?;
+        match &plan {
+            LogicalPlan::Statement(SetVariable(_) | ResetVariable(_))
+            | LogicalPlan::Ddl(DdlStatement::CreateExternalTable(_)) => {
+                self.context.execute_logical_plan(plan).await.map(|_| Output::Done)
+            }
+            LogicalPlan::Statement(_) | LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) => {
+                let text = parsed.statement.to_string();
+                not_impl_err!("the statement {}", text.split(' ').take(3).collect::<Vec<_>>().join(" "))
+            }
+            _ => Ok(Output::Rows(self.stream(&plan).await?)),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! A version of a dataset as a DataFusion table. A derived one is computed when it is scanned.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{not_impl_err, plan_err};
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::error::Result;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use depot_core::{At, DatasetVersion, FieldIds, Predicate, Schema, Selector};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use crate::error::InLake;
+use crate::predicate::translate;
+use crate::scan::scan;
+use crate::scope::{Scope, Scopes};
+use crate::sink::LakeSink;
+
+#[derive(Debug)]
+pub(crate) struct LakeTable {
+    binding: Binding,
+    /// The columns that it shows. They are the version's, by field id.
+    pub schema: Arc<Schema>,
+    arrow: SchemaRef,
+}
+
+#[derive(Debug)]
+enum Binding {
+    /// One version, for one statement. `is_newest` says that the statement asked for the newest.
+    Fixed { scope: Arc<Scope>, version: Box<DatasetVersion>, is_newest: bool },
+    /// Whatever version the selector means when a query runs.
+    Following { scopes: Arc<Scopes>, selector: Selector },
+}
+
+/// The schema of a version. Where none is on record, planning its transformation gives it.
+pub(crate) fn schema_of<'a>(scope: &'a Arc<Scope>, version: &'a DatasetVersion) -> BoxFuture<'a, Result<Arc<Schema>>> {
+    async move {
+        if let Some(id) = version.version.schema {
+            return scope.view.schema(id).await.in_lake();
+        }
+        let recipe = scope.view.recipe(version).await.in_lake()?;
+        let planned = scope.engine.plan(scope, &recipe).await?;
+        recipe.schema(planned.schema).await.in_lake()
+    }
+    .boxed()
+}
+
+impl LakeTable {
+    pub fn fixed(scope: Arc<Scope>, version: DatasetVersion, schema: Arc<Schema>, is_newest: bool) -> Self {
+        let binding = Binding::Fixed { scope, version: Box::new(version), is_newest };
+        Self { binding, arrow: schema.to_arrow(FieldIds::Without), schema }
+    }
+
+    pub async fn following(
+        scopes: Arc<Scopes>,
+        scope: &Arc<Scope>,
+        selector: Selector,
+        version: &DatasetVersion,
+    ) -> Result<Self> {
+        let schema = schema_of(scope, version).await?;
+        Ok(Self { binding: Binding::Following { scopes, selector }, arrow: schema.to_arrow(FieldIds::Without), schema })
+    }
+
+    async fn bind(&self, state: &dyn Session) -> Result<(Arc<Scope>, DatasetVersion, bool)> {
+        let (scopes, selector) = match &self.binding {
+            Binding::Fixed { scope, version, is_newest } => {
+                return Ok((scope.clone(), (**version).clone(), *is_newest));
+            }
+            Binding::Following { scopes, selector } => (scopes, selector),
+        };
+        let scope = scopes.of_query(state).await?;
+        let version = scope.view.resolve(selector).await.in_lake()?;
+        if schema_of(&scope, &version).await?.fields != self.schema.fields {
+            return plan_err!(
+                "the columns of {} have changed since this query was planned; plan it again",
+                selector.name
+            );
+        }
+        Ok((scope, version, selector.at == At::Newest))
+    }
+}
+
+#[async_trait]
+impl TableProvider for LakeTable {
+    fn schema(&self) -> SchemaRef {
+        self.arrow.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (scope, version, is_newest) = self.bind(state).await?;
+        if is_newest {
+            scope.record_read(&version);
+        }
+        let snapshot = loop {
+            match scope.view.stored_snapshot(&version).await.in_lake()? {
+                Some(snapshot) => break snapshot.with_schema(self.schema.clone()),
+                // Someone may evict it again before it is read.
+                None if scope.stores => drop(scope.view.materialize(&version, scope.engine.clone()).await.in_lake()?),
+                None => return scope.engine.unstored(&scope, &version, &self.schema, projection).await,
+            }
+        };
+        let predicate = Predicate::And(filters.iter().map(|filter| translate(filter, &self.schema)).collect());
+        scan(state, scope, &snapshot, self.arrow.clone(), projection, &predicate, limit.filter(|_| filters.is_empty()))
+    }
+
+    async fn insert_into(
+        &self,
+        state: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        operation: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (scope, version, is_newest) = self.bind(state).await?;
+        if !is_newest {
+            return plan_err!("cannot insert into {version}: a version never changes");
+        }
+        if operation == InsertOp::Replace {
+            return not_impl_err!("REPLACE INTO");
+        }
+        let (name, schema) = (version.dataset.name.clone(), self.arrow.clone());
+        let sink = LakeSink { scope, name, schema, overwrite: operation == InsertOp::Overwrite };
+        Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), None)))
+    }
+}
