@@ -54,7 +54,7 @@ pub use depot_format::{
     BoundColumn, ColumnStats, CommitId, Comparison, Content, Dataset, DatasetId, DatasetKind, DatasetName, Field,
     FieldId, FieldIds, FileStats, FormatError, Input, Namespace, Pin, Predicate, Retention, Scalar, Schema, SchemaId,
     SettingInfo, Settings, Stamp, Stored, Strength, Timestamp, Transformation, TransformationId, Type, Version,
-    VersionNumber, units,
+    VersionNumber, check_label, units,
 };
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use gc::{GcOptions, GcReport, KeptVersion, VersionName};

@@ -27,6 +27,7 @@
 mod catalog;
 mod engine;
 mod error;
+pub mod listings;
 mod predicate;
 mod scan;
 mod scope;

@@ -110,6 +110,11 @@ impl DataWriter {
         self.rows
     }
 
+    /// Says whether [`DataWriter::write`] would take these rows, without taking them.
+    pub fn check(&self, batch: &RecordBatch) -> Result<()> {
+        conform(batch, &self.schema, &self.arrow, Purpose::Write).map(drop)
+    }
+
     /// Takes more rows. Columns are matched by name, and one that is left out is NULL. A value is
     /// converted to its column's type if that loses nothing, and refused otherwise.
     pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {

@@ -1,0 +1,89 @@
+//! The command line's grammar, and its help.
+
+use std::fmt::Write;
+
+use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
+
+use crate::commands::Command;
+
+const GROUPS: &[(&str, &[&str])] = &[
+    ("Start", &["init", "demo", "config"]),
+    ("Load and query", &["ingest", "sql"]),
+    ("Derive", &["derive", "materialize", "evict"]),
+    ("Look", &["ls", "show", "versions", "lineage", "files"]),
+    ("Keep", &["pin", "unpin", "pins", "retain"]),
+    ("Maintain", &["gc", "check", "recover", "migrate"]),
+];
+
+/// A lakehouse whose derived datasets are computed when read, and reproducible while held
+#[derive(Debug, Parser)]
+#[command(name = "depot", version, max_term_width = 100, disable_help_subcommand = true)]
+pub struct Cli {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The lake: a folder, or a postgres:// URL
+    #[arg(
+        long,
+        global = true,
+        env = "DEPOT_LAKE",
+        hide_env_values = true,
+        default_value = "./lake",
+        value_name = "LOCATION"
+    )]
+    pub lake: String,
+    /// Who to act as [default: operator]
+    #[arg(long = "as", global = true, env = "DEPOT_USER", hide_env_values = true)]
+    pub user: Option<String>,
+    /// How to print results
+    #[arg(long, global = true, default_value = "table")]
+    pub format: Format,
+    /// Write nothing; derived versions that are not stored are computed for each read
+    #[arg(long, global = true)]
+    pub read_only: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+    Jsonl,
+}
+
+/// Parses this process's arguments, or exits with help or a usage error.
+pub fn parse() -> Cli {
+    let command = Cli::command();
+    let mut groups = String::new();
+    for (title, names) in GROUPS {
+        let _ = writeln!(groups, "{title}:");
+        for found in names.iter().filter_map(|name| command.find_subcommand(name)) {
+            let _ = writeln!(groups, "  {:<13}{}", found.get_name(), found.get_about().unwrap_or_default());
+        }
+        groups.push('\n');
+    }
+    let names = "NAME is `dataset` or `namespace.dataset`. `NAME@3` is a version, and `NAME@label` a pinned one.";
+    let template = format!("{{about}}\n\n{{usage-heading}} {{usage}}\n\n{groups}Options:\n{{options}}\n\n{names}\n");
+    Cli::from_arg_matches(&command.help_template(template).get_matches()).unwrap_or_else(|error| error.exit())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_in_one_group_of_the_help() {
+        Cli::command().debug_assert();
+        let mut grouped: Vec<&str> = GROUPS.iter().flat_map(|(_, names)| names.iter().copied()).collect();
+        let mut all: Vec<String> = Cli::command().get_subcommands().map(|it| it.get_name().to_owned()).collect();
+        grouped.sort();
+        all.sort();
+        assert_eq!(grouped, all);
+    }
+}

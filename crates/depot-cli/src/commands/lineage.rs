@@ -1,0 +1,67 @@
+//! `depot lineage`.
+
+use std::collections::{HashMap, HashSet};
+use std::io::IsTerminal;
+
+use depot_core::{Content, DatasetVersion, Edge};
+use depot_datafusion::listings;
+
+use crate::app::{App, count};
+use crate::report::Result;
+
+/// Show which versions a version is made from
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    name: String,
+    /// Show what is made from it instead
+    #[arg(long)]
+    downstream: bool,
+    /// Draw a tree, as is done on a terminal
+    #[arg(long, conflicts_with = "dot")]
+    tree: bool,
+    /// Print a graph for Graphviz
+    #[arg(long)]
+    dot: bool,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<()> {
+    let view = app.view().await?;
+    let root = view.resolve(&args.name.parse()?).await?;
+    let edges = if args.downstream { view.downstream(&root).await? } else { view.upstream(&root).await? };
+    if args.dot {
+        let arrows =
+            edges.iter().map(|edge| format!("  {:?} -> {:?};\n", edge.input.to_string(), edge.dataset.to_string()));
+        app.line(&format!("digraph lineage {{\n  {:?};\n{}}}", root.to_string(), arrows.collect::<String>()))
+    } else if args.tree || app.is_for_people() && std::io::stdout().is_terminal() {
+        app.line(&tree(&root, &edges, args.downstream))
+    } else {
+        app.listing(listings::lineage(&edges)?).await
+    }
+}
+
+fn tree(root: &DatasetVersion, edges: &[Edge], downstream: bool) -> String {
+    let key = |it: &DatasetVersion| (it.dataset.id, it.version.number);
+    let mut children = HashMap::<_, Vec<&DatasetVersion>>::new();
+    for edge in edges {
+        let (parent, child) = if downstream { (&edge.input, &edge.dataset) } else { (&edge.dataset, &edge.input) };
+        children.entry(key(parent)).or_default().push(child);
+    }
+    let (mut lines, mut seen, mut stack) = (Vec::new(), HashSet::new(), vec![(root, String::new(), String::new())]);
+    while let Some((node, branch, indent)) = stack.pop() {
+        let below = children.get(&key(node)).map_or(&[][..], Vec::as_slice);
+        let is_repeat = !seen.insert(key(node)) && !below.is_empty();
+        let state = match &node.version.content {
+            _ if is_repeat => "as above".to_owned(),
+            Content::Stored(stored) => count(stored.rows, "row"),
+            Content::Announced => "announced".to_owned(),
+            Content::Failed(_) => "failed".to_owned(),
+        };
+        lines
+            .push(format!("{branch}{node} ({state}{})", if node.dataset.dropped.is_some() { ", dropped" } else { "" }));
+        for (index, child) in below.iter().enumerate().rev().filter(|_| !is_repeat) {
+            let (branch, more) = if index + 1 == below.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+            stack.push((child, format!("{indent}{branch}"), format!("{indent}{more}")));
+        }
+    }
+    lines.join("\n")
+}

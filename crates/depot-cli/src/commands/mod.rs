@@ -1,0 +1,87 @@
+//! The commands, one to a file.
+
+use crate::app::App;
+use crate::report::Result;
+
+macro_rules! commands {
+    ($($variant:ident => $module:ident),* $(,)?) => {
+        #[derive(Debug, clap::Subcommand)]
+        pub enum Command {
+            $($variant($module::Args)),*
+        }
+
+        impl Command {
+            pub async fn run(self, app: &App) -> Result<()> {
+                match self {
+                    $(Command::$variant(args) => Box::pin($module::run(app, args)).await),*
+                }
+            }
+        }
+    };
+}
+
+mod check;
+mod config;
+mod demo;
+mod derive;
+mod evict;
+mod files;
+mod gc;
+mod ingest;
+mod init;
+mod lineage;
+mod ls;
+mod materialize;
+mod migrate;
+mod pin;
+mod pins;
+mod recover;
+mod retain;
+mod shell;
+mod show;
+mod sql;
+mod unpin;
+mod versions;
+
+commands! {
+    Init => init, Demo => demo, Config => config,
+    Ingest => ingest, Sql => sql,
+    Derive => derive, Materialize => materialize, Evict => evict,
+    Ls => ls, Show => show, Versions => versions, Lineage => lineage, Files => files,
+    Pin => pin, Unpin => unpin, Pins => pins, Retain => retain,
+    Gc => gc, Check => check, Recover => recover, Migrate => migrate,
+}
+
+impl Command {
+    /// Whether it is the shell, where Ctrl-C ends a statement and not the process.
+    pub fn is_interactive(&self) -> bool {
+        matches!(self, Command::Sql(args) if args.is_shell())
+    }
+}
+
+/// The strength of a dataset's references.
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum Refs {
+    Weak,
+    Strong,
+}
+
+impl From<Refs> for depot_core::Strength {
+    fn from(refs: Refs) -> Self {
+        match refs {
+            Refs::Weak => Self::Weak,
+            Refs::Strong => Self::Strong,
+        }
+    }
+}
+
+/// The flags of a command that commits.
+#[derive(Debug, clap::Args)]
+pub struct CommitArgs {
+    /// A note to record on the new versions
+    #[arg(long, short, value_name = "TEXT")]
+    message: Option<String>,
+    /// Do nothing if a commit has been made with this key
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+}

@@ -1,0 +1,55 @@
+//! The `depot` command. It parses, calls the library and prints.
+
+mod app;
+mod cli;
+mod commands;
+mod grid;
+mod progress;
+mod report;
+
+use std::process::ExitCode;
+
+use tracing_subscriber::EnvFilter;
+
+use crate::report::{Interrupted, Result};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Planning recurses once for each level of a query.
+const STACK: usize = 16 << 20;
+
+fn main() -> ExitCode {
+    let cli = cli::parse();
+    report::catch_panics();
+    let filter = EnvFilter::try_from_env("DEPOT_LOG").unwrap_or_else(|_| EnvFilter::new("off"));
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+
+    let work = move || -> Result<()> {
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK).build()?;
+        let outcome = runtime.block_on(run(cli));
+        // A thread may still be waiting for standard input.
+        runtime.shutdown_background();
+        outcome
+    };
+    match std::thread::Builder::new().stack_size(STACK).spawn(work).map(std::thread::JoinHandle::join) {
+        Ok(Ok(Ok(()))) => ExitCode::SUCCESS,
+        Ok(Ok(Err(error))) => report::exit(error.as_ref()),
+        Ok(Err(_)) => report::exit(&report::Refusal::new("the command stopped on an internal error", None)),
+        Err(error) => report::exit(&error),
+    }
+}
+
+async fn run(cli: cli::Cli) -> Result<()> {
+    // With a handler, a write past the file size limit fails instead of ending the process.
+    #[cfg(target_os = "linux")]
+    let _too_large = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::from_raw(25));
+    let app = app::App::new(cli.global);
+    let handles_interrupts = cli.command.is_interactive();
+    let outcome = tokio::select! {
+        outcome = cli.command.run(&app) => outcome,
+        Ok(()) = tokio::signal::ctrl_c(), if !handles_interrupts => Err(Interrupted.into()),
+    };
+    app.close().await;
+    outcome
+}

@@ -1,0 +1,100 @@
+//! Errors as `Error:`, `Caused by:` and `Hint:`, and the exit status that goes with them.
+
+use std::error::Error;
+use std::fmt;
+use std::io::Write;
+use std::process::ExitCode;
+
+use datafusion::error::DataFusionError;
+use depot_core::{BoxError, ErrorKind};
+use depot_ingest::IngestError;
+use parking_lot::Mutex;
+
+pub type Result<T, E = BoxError> = std::result::Result<T, E>;
+
+static FIRST_PANIC: Mutex<Option<String>> = Mutex::new(None);
+
+/// A failure that the command itself finds.
+#[derive(Debug)]
+pub struct Refusal {
+    message: String,
+    hint: Option<&'static str>,
+}
+
+/// The user pressed Ctrl-C.
+#[derive(Debug)]
+pub struct Interrupted;
+
+impl Refusal {
+    pub fn new(message: impl Into<String>, hint: Option<&'static str>) -> Self {
+        Self { message: message.into(), hint }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl fmt::Display for Interrupted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("interrupted")
+    }
+}
+
+impl Error for Refusal {}
+impl Error for Interrupted {}
+
+/// Keeps the message of a panic in a library, to be shown as a cause of the error that follows it.
+pub fn catch_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        let place =
+            panic.location().map(|it| format!(" ({}:{})", it.file().rsplit('/').next().unwrap_or(""), it.line()));
+        let message = format!("{}{}", panic.payload_as_str().unwrap_or("no message"), place.unwrap_or_default());
+        FIRST_PANIC.lock().get_or_insert(message);
+    }));
+}
+
+/// An error's own message, and those of its causes that add something.
+pub fn messages(error: &(dyn Error + 'static)) -> Vec<String> {
+    let mut messages: Vec<String> = Vec::new();
+    for message in std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string) {
+        if messages.last().is_none_or(|last| !last.contains(&message)) {
+            messages.push(message);
+        }
+    }
+    messages
+}
+
+pub fn print(error: &(dyn Error + 'static)) {
+    let plain = error.downcast_ref::<DataFusionError>().map(depot_datafusion::plain_error);
+    let error: &(dyn Error + 'static) = match (error.downcast_ref(), &plain) {
+        (Some(IngestError::Lake(own)), _) => own,
+        (_, Some(plain)) => plain.as_ref(),
+        _ => error,
+    };
+    let hint = match (error.downcast_ref::<Refusal>(), error.downcast_ref::<IngestError>()) {
+        (Some(refusal), _) => refusal.hint,
+        (_, Some(error)) => error.hint(),
+        _ => depot_core::Error::find(error).and_then(depot_core::Error::hint),
+    };
+    let internal = FIRST_PANIC.lock().take().map(|message| format!("an internal check failed: {message}"));
+    let mut text =
+        format!("Error: {}\n", messages(error).into_iter().chain(internal).collect::<Vec<_>>().join("\nCaused by: "));
+    text.extend(hint.map(|hint| format!("Hint: {hint}\n")));
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+pub fn exit(error: &(dyn Error + 'static)) -> ExitCode {
+    // The reader has what it wanted, as `head` does.
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+        return ExitCode::from(141);
+    }
+    print(error);
+    match depot_core::Error::find(error).map(depot_core::Error::kind) {
+        Some(ErrorKind::Conflict) => ExitCode::from(3),
+        _ if error.is::<Interrupted>() => ExitCode::from(130),
+        _ => ExitCode::FAILURE,
+    }
+}

@@ -1,0 +1,158 @@
+//! Rows as CSV or JSON, written as they come.
+
+use std::fmt::Write as _;
+use std::io::{self, Write};
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Schema};
+use arrow::error::ArrowError;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+/// A text format for rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TextFormat {
+    /// With a header. NULL is nothing, and empty text is `""`.
+    Csv,
+    /// One array of objects.
+    Json,
+    /// One object on each line.
+    JsonLines,
+}
+
+/// Writes the rows of one result.
+#[derive(Debug)]
+pub struct TextWriter<W> {
+    out: W,
+    format: TextFormat,
+    names: Vec<String>,
+    has_rows: bool,
+}
+
+impl<W: Write> TextWriter<W> {
+    pub fn new(out: W, format: TextFormat, schema: &Schema) -> Self {
+        let name = |name: &str| if format == TextFormat::Csv { quote_csv(name) } else { quote_json(name) };
+        Self { out, format, names: schema.fields().iter().map(|field| name(field.name())).collect(), has_rows: false }
+    }
+
+    pub fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        let cells = if self.format == TextFormat::Csv { cell_texts } else { json_texts };
+        let columns = batch.schema_ref().fields().iter().zip(batch.columns()).map(|(field, array)| cells(field, array));
+        let columns = columns.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
+        let mut text = String::new();
+        for row in 0..batch.num_rows() {
+            let is_first = !std::mem::replace(&mut self.has_rows, true);
+            let values = columns.iter().map(|column| column[row].as_deref());
+            match self.format {
+                TextFormat::Csv => {
+                    text += &if is_first { self.names.join(",") + "\n" } else { String::new() };
+                    text +=
+                        &(values.map(|it| it.map(quote_csv).unwrap_or_default()).collect::<Vec<_>>().join(",") + "\n");
+                }
+                TextFormat::Json => {
+                    text += &(if is_first { "[" } else { ",\n" }.to_owned() + &object(self.names.iter().zip(values)))
+                }
+                TextFormat::JsonLines => text += &(object(self.names.iter().zip(values)) + "\n"),
+            }
+        }
+        self.out.write_all(text.as_bytes())
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        match (self.format, self.has_rows) {
+            (TextFormat::Csv, false) => writeln!(self.out, "{}", self.names.join(","))?,
+            (TextFormat::Json, true) => writeln!(self.out, "]")?,
+            (TextFormat::Json, false) => writeln!(self.out, "[]")?,
+            _ => {}
+        }
+        self.out.flush()
+    }
+}
+
+fn quote_csv(text: &str) -> String {
+    let is_plain = !text.is_empty() && !text.contains([',', '"', '\n', '\r']);
+    if is_plain { text.to_owned() } else { format!("\"{}\"", text.replace('"', "\"\"")) }
+}
+
+fn quote_json(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+fn object<'a>(members: impl Iterator<Item = (impl AsRef<str>, Option<&'a str>)>) -> String {
+    let mut text = String::from("{");
+    for (index, (name, value)) in members.enumerate() {
+        let _ = write!(text, "{}{}:{}", if index == 0 { "" } else { "," }, name.as_ref(), value.unwrap_or("null"));
+    }
+    text + "}"
+}
+
+/// Each value of a column as people read it: dates in ISO form, bytes in hex, nested values as JSON.
+pub fn cell_texts(field: &Field, array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
+    if array.data_type().is_nested() {
+        return json_texts(field, array);
+    }
+    let (formatter, nulls) = (ArrayFormatter::try_new(array, &FormatOptions::new())?, array.logical_nulls());
+    let text = |row| {
+        let text = formatter.value(row).try_to_string()?;
+        Ok(match field.extension_type_name() {
+            Some("arrow.uuid") if text.len() == 32 && text.is_ascii() => {
+                [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &text[part]).join("-")
+            }
+            _ => text,
+        })
+    };
+    (0..array.len())
+        .map(|row| nulls.as_ref().is_none_or(|it| it.is_valid(row)).then(|| text(row)).transpose())
+        .collect()
+}
+
+fn json_texts(field: &Field, array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
+    let each = |text: &dyn Fn(usize) -> String| {
+        Ok((0..array.len()).map(|row| array.is_valid(row).then(|| text(row))).collect())
+    };
+    let run = |offsets: &[i32], row: usize| offsets[row] as usize..offsets[row + 1] as usize;
+    match array.data_type() {
+        DataType::Dictionary(_, values) => json_texts(field, &cast(array, values)?),
+        DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::ListView(item)
+        | DataType::LargeListView(item) => json_texts(field, &cast(array, &DataType::List(item.clone()))?),
+        DataType::List(item) => {
+            let list = array.as_list::<i32>();
+            let items = json_texts(item, list.values())?;
+            each(&|row| {
+                let items: Vec<&str> =
+                    items[run(list.offsets(), row)].iter().map(|it| it.as_deref().unwrap_or("null")).collect();
+                format!("[{}]", items.join(","))
+            })
+        }
+        DataType::Struct(fields) => {
+            let parts = fields
+                .iter()
+                .zip(array.as_struct().columns())
+                .map(|(field, it)| Ok((quote_json(field.name()), json_texts(field, it)?)));
+            let parts = parts.collect::<Result<Vec<_>, ArrowError>>()?;
+            each(&|row| object(parts.iter().map(|(name, values)| (name, values[row].as_deref()))))
+        }
+        DataType::Map(..) => {
+            let (map, (key, value)) = (array.as_map(), array.as_map().entries_fields());
+            let (keys, values) = (cell_texts(key, map.keys())?, json_texts(value, map.values())?);
+            let member =
+                |index: usize| (quote_json(keys[index].as_deref().unwrap_or_default()), values[index].as_deref());
+            each(&|row| object(run(map.offsets(), row).map(member)))
+        }
+        DataType::Union(..) | DataType::RunEndEncoded(..) => {
+            let formatter = ArrayFormatter::try_new(array, &FormatOptions::new())?;
+            each(&|row| quote_json(&formatter.value(row).to_string()))
+        }
+        kind => {
+            // JSON has no NaN and no infinity, so those are text.
+            let is_bare = |text: &str| {
+                *kind == DataType::Boolean || kind.is_numeric() && text.ends_with(|last: char| last.is_ascii_digit())
+            };
+            let quoted = |text: String| if is_bare(&text) { text } else { quote_json(&text) };
+            Ok(cell_texts(field, array)?.into_iter().map(|text| text.map(quoted)).collect())
+        }
+    }
+}
