@@ -124,6 +124,7 @@ CREATE TABLE depot_files (
 );
 CREATE UNIQUE INDEX depot_files_by_key ON depot_files (object_key) WHERE object_key IS NOT NULL;
 CREATE INDEX depot_files_released ON depot_files (id) WHERE released_commit IS NOT NULL;
+CREATE INDEX depot_files_by_release ON depot_files (released_commit) WHERE released_commit IS NOT NULL;
 
 CREATE TABLE depot_chunks (
     file      BIGINT NOT NULL,

@@ -38,15 +38,7 @@ impl Txn {
                 _ => {}
             }
         }
-        for file in files {
-            self.write(sql!(
-                "UPDATE depot_files SET released_commit = $2, released_time = $3 \
-                 WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM depot_entries WHERE file = $1)",
-                file,
-                stamp.commit,
-                stamp.time,
-            ));
-        }
+        files.into_iter().for_each(|file| self.release_file(file, stamp));
         for dataset in datasets {
             self.write(sql!("UPDATE depot_datasets SET layout = layout + 1 WHERE id = $1", dataset));
         }

@@ -1,7 +1,9 @@
 //! Files, their entries and their inlined content.
 
 use bytes::Bytes;
-use depot_format::{BranchId, CommitId, DataFile, DatasetId, Entry, FileId, ObjectKey, Timestamp, VersionNumber};
+use depot_format::{
+    BranchId, CommitId, DataFile, DatasetId, Entry, FileId, ObjectKey, Stamp, Timestamp, VersionNumber,
+};
 
 use crate::value::{OPEN, Row, Value, json, sql};
 use crate::{Result, Txn};
@@ -126,6 +128,23 @@ impl Txn {
             file.id,
         ));
         Ok(())
+    }
+
+    /// Notes that a file has been unneeded since `stamp`, unless an entry names it.
+    pub fn release_file(&mut self, file: FileId, stamp: Stamp) {
+        self.write(sql!(
+            "UPDATE depot_files SET released_commit = $2, released_time = $3 \
+             WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM depot_entries WHERE file = $1)",
+            file,
+            stamp.commit,
+            stamp.time,
+        ));
+    }
+
+    /// Starts the grace period of the files that these commits released, now that storage says so too.
+    pub fn publish_releases(&mut self, after: CommitId, through: CommitId, now: Timestamp) {
+        let query = "UPDATE depot_files SET released_time = $3 WHERE released_commit > $1 AND released_commit <= $2";
+        self.write(sql!(query, after, through, now));
     }
 
     /// A page of the files that no entry names, in the order of their ids.

@@ -128,7 +128,7 @@ async fn check_scope(lake: &Lake, scope: Scope) -> Result<()> {
     let is_comparable = scope.0 != 0 && state.published.commit == state.head.commit;
     let stored = if is_comparable { Some(records(&mut txn, scope).await?) } else { None };
     drop(txn);
-    let (published, _) = Contents::of_chain(&lake.shared.storage, &chain.segments).await?;
+    let (published, _) = Contents::of_chain(&lake.shared.storage, &chain).await?;
     match stored {
         Some(stored) if stored != published => inconsistent("its records are not those in storage".into()),
         _ => Ok(()),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use depot_catalog::{Access, Catalog, CatalogError, LakeState, Txn};
 use depot_format::{
-    Attempt, Chain, Change, CommitId, DEFAULT_NAMESPACE, Dataset, DatasetId, DatasetName, Folder, LakeId, LeaseId,
-    LogEntry, Namespace, ObjectKey, Record, Requirements, Scope, Segment, SegmentRef, Stamp, Token,
+    Attempt, Chain, Change, CommitId, DEFAULT_NAMESPACE, DataFile, Dataset, DatasetId, DatasetName, FileId, Folder,
+    LakeId, LeaseId, LogEntry, Namespace, ObjectKey, Record, Requirements, Scope, Segment, SegmentRef, Stamp, Token,
 };
 use futures::TryStreamExt;
 
@@ -69,9 +69,10 @@ impl Lake {
         Upload::new(storage.clone(), key.clone()).finish(segment.encode(&state.requirements)?).await?;
         let chain = Chain { scope: Scope(0), segments: vec![SegmentRef { key, puts: 1, removals: 0 }] };
         txn.apply(&segment.changes, state.head)?;
-        if !begin_epoch(txn, &mut state, vec![chain], &storage, &environment).await? {
+        if !begin_epoch(&mut txn, &mut state, vec![chain], &storage, &environment).await? {
             return Err(occupied());
         }
+        txn.commit().await?;
         // The handle is opened before this one closes, so that SQLite keeps its log instead of folding it.
         Self::open_with(location, options.reseeded(environment.random())).await
     }
@@ -83,6 +84,9 @@ impl Lake {
     pub async fn recover(location: &str, options: Options) -> Result<Recovery> {
         let (place, environment) = (Place::parse(location)?, Environment::new(&options));
         let old = Catalog::new(&place.catalog, Access::Read)?.open().await;
+        if let Err(error @ CatalogError::Unreachable { .. }) = old {
+            return Err(error.into());
+        }
         let recorded = old.as_ref().ok().and_then(|old| old.storage.as_deref());
         let storage = place.storage(options.storage.as_deref().or(recorded), &options)?;
         let (last, chains) = replay(&storage).await?;
@@ -97,7 +101,7 @@ impl Lake {
             Ok(_) => true,
         };
         // Everything is read once before anything is changed, so that damage stops recovery here.
-        let survey = Survey::take(&storage, &last, &chains, &environment).await?;
+        let mut survey = Survey::take(&storage, &last, &chains, &environment).await?;
         let old_catalog = match is_in_the_way {
             true => Some(Catalog::set_aside(&place.catalog, environment.now()).await?),
             false => None,
@@ -114,7 +118,7 @@ impl Lake {
         let total = chains.len();
         for (done, chain) in chains.iter_mut().enumerate() {
             environment.progress("rebuilding the catalog", done, Some(total));
-            let (mut changes, files) = Contents::of_chain(&storage, &chain.segments).await?;
+            let (mut changes, files) = Contents::of_chain(&storage, chain).await?;
             for change in &mut changes {
                 let Change::Put(Record::Dataset(dataset)) = change else { continue };
                 datasets += usize::from(dataset.dropped.is_none());
@@ -124,11 +128,19 @@ impl Lake {
                         .push(write_segment(&storage, &state, &environment, chain.scope, change.clone()).await?);
                 }
             }
-            files.iter().try_for_each(|file| txn.put_file(file, CommitId(0), 0))?;
+            for file in &files {
+                survey.published_files.remove(&file.id);
+                txn.put_file(file, CommitId(0), 0)?;
+            }
             txn.apply(&changes, state.head)?;
             txn.flush().await?;
         }
-        if !begin_epoch(txn, &mut state, chains, &storage, &environment).await? {
+        // No version needs these, but an outside engine may still be reading them.
+        for file in survey.published_files.values() {
+            txn.put_file(file, CommitId(0), 0)?;
+            txn.release_file(file.id, state.head);
+        }
+        if !begin_epoch(&mut txn, &mut state, chains, &storage, &environment).await? {
             return Err(
                 Cause::Refused("another process is still publishing to this storage; stop it first".into()).into()
             );
@@ -137,7 +149,11 @@ impl Lake {
         for key in survey.unknown_files {
             storage.rename(&key, &key.set_aside()).await?;
             set_aside.push(storage.locate(&key.set_aside()));
+            // PostgreSQL ends a transaction that is silent for long.
+            txn.state().await?;
         }
+        // Only now, because with a catalog in place, collection would delete those files as orphans.
+        txn.commit().await?;
         Ok(Recovery { head: last.head, epoch: state.epoch, datasets, set_aside, old_catalog })
     }
 
@@ -179,10 +195,10 @@ async fn write_segment(
     Ok(SegmentRef { key, puts: 1, removals: 0 })
 }
 
-/// Writes the checkpoint that starts an epoch, which shuts out any earlier catalog, and then commits
-/// the new one. False if someone else wrote that log entry.
+/// Writes the checkpoint that starts an epoch, which shuts out any earlier catalog.
+/// False if someone else wrote that log entry.
 async fn begin_epoch(
-    mut txn: Txn,
+    txn: &mut Txn,
     state: &mut LakeState,
     chains: Vec<Chain>,
     storage: &Storage,
@@ -210,7 +226,6 @@ async fn begin_epoch(
     {
         return Ok(false);
     }
-    txn.commit().await?;
     Ok(true)
 }
 
@@ -222,7 +237,7 @@ pub(crate) async fn replay(storage: &Storage) -> Result<(LogEntry, Vec<Chain>)> 
     let mut chains = BTreeMap::new();
     for sequence in last.checkpoint..=last.sequence {
         let entry = log::read(storage, sequence).await?;
-        if (entry.lake, entry.epoch) != (last.lake, last.epoch) {
+        if (entry.lake, entry.epoch, entry.checkpoint) != (last.lake, last.epoch, last.checkpoint) {
             let source = "it belongs to another lake, or to another epoch".into();
             return Err(Cause::FileDamaged { path: storage.locate(&ObjectKey::log(sequence)), source }.into());
         }
@@ -256,6 +271,8 @@ struct Survey {
     /// Datasets as segments that were never named in the log have them.
     unpublished: BTreeMap<DatasetId, Vec<Dataset>>,
     unknown_files: Vec<ObjectKey>,
+    /// The files in storage that some published commit has named.
+    published_files: BTreeMap<FileId, DataFile>,
 }
 
 impl Survey {
@@ -269,6 +286,7 @@ impl Survey {
         segments.extend(named.iter().map(|key| (*key).clone()));
         let (mut last_commit, mut counters, mut unpublished) =
             (last.head.commit, last.counters, BTreeMap::<_, Vec<_>>::new());
+        let mut published_files = BTreeMap::new();
         for (done, key) in segments.iter().enumerate() {
             environment.progress("reading metadata", done, Some(segments.len()));
             let segment = match Segment::decode(&storage.get(key).await?) {
@@ -278,9 +296,10 @@ impl Survey {
                 Err(_) => continue,
             };
             if segment.commit <= last.head.commit {
-                // Files that were published once are garbage or in use, but not lost.
-                for object in segment.files.iter().flat_map(|file| &file.object) {
-                    unknown.remove(&object.key);
+                for file in segment.files {
+                    if file.object.as_ref().is_some_and(|object| unknown.remove(&object.key)) {
+                        published_files.insert(file.id, file);
+                    }
                 }
                 continue;
             }
@@ -295,7 +314,7 @@ impl Survey {
         }
         let mut unknown_files: Vec<ObjectKey> = unknown.into_iter().collect();
         unknown_files.sort();
-        Ok(Self { last_commit, counters, unpublished, unknown_files })
+        Ok(Self { last_commit, counters, unpublished, unknown_files, published_files })
     }
 
     /// Moves a dataset's counters past those of its lost versions, and says whether it had any.

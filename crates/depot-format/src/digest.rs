@@ -64,7 +64,8 @@ fn mix(array: &dyn Array, rows: &mut [u64]) {
         DataType::List(_) => runs(array, rows, array.as_list::<i32>().offsets(), array.as_list::<i32>().values()),
         DataType::Map(..) => runs(array, rows, array.as_map().offsets(), array.as_map().entries()),
         DataType::Struct(_) => {
-            let mut inner = rows.to_vec();
+            // Without a mark of its own, a struct of one NULL would hash as a NULL does.
+            let mut inner: Vec<u64> = rows.iter().map(|seed| hash(&[], *seed)).collect();
             for child in array.as_struct().columns() {
                 mix(child, &mut inner);
             }

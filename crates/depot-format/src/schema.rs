@@ -140,6 +140,9 @@ fn validate_level(fields: &[&Field], depth: usize, ids: &mut HashSet<FieldId>) -
         if field.name.is_empty() || field.name.contains('\0') {
             return Err(FormatError::invalid("column name", &field.name, "it is empty or contains a NUL"));
         }
+        if depth == 1 && field.name.starts_with("_depot_") {
+            return Err(FormatError::invalid("column name", &field.name, "names that start with _depot_ are reserved"));
+        }
         if !names.insert(&field.name) {
             return Err(FormatError::DuplicateColumn(field.name.clone()));
         }

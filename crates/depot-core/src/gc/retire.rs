@@ -38,7 +38,7 @@ struct Step {
 
 impl Survey {
     pub async fn take(txn: &mut Txn, state: &LakeState, now: Timestamp) -> Result<Self> {
-        let (mut graph, mut datasets, now) = (Graph::default(), HashMap::new(), now.max(state.head.time));
+        let (mut graph, mut datasets) = (Graph::default(), HashMap::new());
         let mut pins = HashMap::<_, Vec<_>>::new();
         txn.pins().await?.into_iter().for_each(|pin| pins.entry(pin.dataset).or_default().push(pin));
         for dataset in txn.datasets().await? {
@@ -163,7 +163,7 @@ impl Operation for PlanAndRetire {
     type Output = Survey;
 
     async fn stage(&self, staging: &mut Staging<'_>) -> Result<Survey> {
-        let survey = Survey::take(staging.txn, &staging.state, staging.stamp.time).await?;
+        let survey = Survey::take(staging.txn, &staging.state, staging.shared.environment.now()).await?;
         stage_steps(staging, &survey.steps()).await?;
         Ok(survey)
     }

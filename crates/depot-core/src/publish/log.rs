@@ -118,6 +118,7 @@ pub(crate) async fn adopt(shared: &Shared, entry: &LogEntry) -> Result<()> {
     for file in &entry.folded {
         txn.fold_file(file)?;
     }
+    txn.publish_releases(state.published.commit, entry.head.commit, now);
     state.published = position(entry);
     state.sealed = state.sealed.max(entry.head.commit);
     txn.save_state(&state);

@@ -247,7 +247,7 @@ impl Run<'_> {
         }
         let mut chain = self.shared.catalog.read().await?.chain(scope).await?;
         let merged = chain.segments.split_off(kept(&chain.segments, count(contents.changes.iter())));
-        contents.read_earlier(&self.shared.storage, &merged).await?;
+        contents.read_earlier(&self.shared.storage, scope, &merged).await?;
         if chain.segments.is_empty() {
             contents.changes.drop_removals();
         }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use depot_format::{Change, ChangeSet, DataFile, FileId, Record, Segment, SegmentRef};
+use depot_format::{Chain, Change, ChangeSet, DataFile, FileId, FormatError, Record, Scope, Segment, SegmentRef};
 
 use crate::Result;
 use crate::storage::Storage;
@@ -24,20 +24,25 @@ pub(crate) struct Contents {
 
 impl Contents {
     /// Adds the segments that come before what it has.
-    pub async fn read_earlier(&mut self, storage: &Storage, segments: &[SegmentRef]) -> Result<()> {
-        for segment in segments.iter().rev() {
-            let bytes = storage.get(&segment.key).await?;
-            let segment = Segment::decode(&bytes).map_err(|error| storage.unreadable(&segment.key, error))?;
+    pub async fn read_earlier(&mut self, storage: &Storage, scope: Scope, segments: &[SegmentRef]) -> Result<()> {
+        for named in segments.iter().rev() {
+            let unreadable = |error| storage.unreadable(&named.key, error);
+            let segment = Segment::decode(&storage.get(&named.key).await?).map_err(unreadable)?;
+            if (segment.scope, count(segment.changes.iter())) != (scope, (named.puts, named.removals)) {
+                return Err(unreadable(FormatError::Malformed("it is not the segment that the log names".into())));
+            }
             segment.changes.into_iter().for_each(|change| self.changes.push_earlier(change));
-            self.files.extend(segment.files.into_iter().map(|file| (file.id, file)));
+            for file in segment.files {
+                self.files.entry(file.id).or_insert(file);
+            }
         }
         Ok(())
     }
 
     /// The records that a whole chain comes to, and the files that they name.
-    pub async fn of_chain(storage: &Storage, segments: &[SegmentRef]) -> Result<(Vec<Change>, Vec<DataFile>)> {
+    pub async fn of_chain(storage: &Storage, chain: &Chain) -> Result<(Vec<Change>, Vec<DataFile>)> {
         let mut contents = Self::default();
-        contents.read_earlier(storage, segments).await?;
+        contents.read_earlier(storage, chain.scope, &chain.segments).await?;
         contents.changes.drop_removals();
         Ok(contents.into_parts())
     }

@@ -1,0 +1,64 @@
+//! Processes that are killed, disks that are full and servers that are not there.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use crate::Terminal;
+
+fn data_files(terminal: &Terminal) -> usize {
+    terminal.path().join("lake/storage/data").read_dir().map_or(0, Iterator::count)
+}
+
+#[test]
+fn a_full_disk_is_named_and_changes_nothing() {
+    let terminal = Terminal::new();
+    terminal.run("depot init; depot sql 'CREATE TABLE t (pad VARCHAR)'");
+    // A limit on the size of files stands in for the disk: first too small for a data file, then for the catalog.
+    for (rows, named) in [(100_000, "cannot write /HERE/lake/storage/data/"), (1000, "catalog")] {
+        let insert = format!("INSERT INTO t SELECT repeat(md5(value::TEXT), 20) FROM generate_series(1, {rows})");
+        let outcome = terminal.try_run(&format!("ulimit -f 400; depot sql '{insert}'"));
+        assert!(outcome.status == 1 && outcome.err.contains(named), "{}", outcome.err);
+        assert_eq!(terminal.run("depot --format csv sql 'SELECT count(*) AS n FROM t'"), "n\n0\n");
+        assert_eq!(data_files(&terminal), 0);
+    }
+    terminal.run("depot sql \"INSERT INTO t VALUES ('fits')\" && depot check --deep");
+}
+
+#[test]
+fn an_unreachable_catalog_is_named_without_its_password() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let terminal = Terminal::new();
+    for command in ["ls", "init --storage here", "recover --storage here", "migrate", "--help"] {
+        let outcome =
+            terminal.try_run(&format!("DEPOT_LAKE=postgres://ana:hunter2@127.0.0.1:{port}/lake depot {command}"));
+        assert!(!(outcome.out + &outcome.err).contains("hunter2"));
+        assert!(command == "--help" || outcome.status == 1 && outcome.err.contains("cannot reach"), "{}", outcome.err);
+    }
+    assert_eq!(terminal.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_piped_statement_runs_as_it_arrives_and_its_commit_survives_a_kill() {
+    let terminal = Terminal::new();
+    terminal.run("depot init; depot config lease 1s; depot sql 'CREATE TABLE t (n INT)'");
+    let mut process =
+        terminal.command("exec depot --format jsonl sql").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut input, mut line) = (process.stdin.take().unwrap(), String::new());
+    writeln!(input, "INSERT INTO t\nVALUES (7); SELECT n FROM t;").unwrap();
+    BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();
+    assert_eq!(line, "{\"n\":7}\n");
+    process.kill().unwrap();
+    process.wait().unwrap();
+
+    terminal.run("depot gc --grace 0s && rm lake/*.sqlite* && depot recover");
+    assert_eq!(terminal.run("depot --format jsonl sql 'SELECT n FROM t'"), line);
+}
+
+#[test]
+fn the_demo_runs_on_postgres() {
+    let Some(server) = depot_testkit::Postgres::shared() else { return };
+    let shown = Terminal::new()
+        .run(&format!("export DEPOT_LAKE={}; depot demo --storage here && depot check --deep", server.database()));
+    assert!(shown.contains("Collected climate.series@1,3") && shown.contains("no damage"), "{shown}");
+    assert!(!shown.contains(depot_testkit::Postgres::PASSWORD));
+}

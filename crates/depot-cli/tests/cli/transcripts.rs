@@ -1,0 +1,104 @@
+//! Series of commands, compared with the files in `snapshots/`. Set `INSTA_UPDATE=always` to rewrite those.
+
+use crate::Terminal;
+
+#[test]
+fn help() {
+    let terminal = Terminal::new();
+    let overview = terminal.run("depot --help");
+    let listed = overview.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    let commands = listed.filter(|word| word.starts_with(char::is_lowercase));
+    let own_part =
+        |command| terminal.run(&format!("depot {command} -h")).split("Global options:").next().unwrap().to_owned();
+    insta::assert_snapshot!(commands.fold(overview.clone(), |text, command| text + "\n---\n" + &own_part(command)));
+}
+
+#[test]
+fn demo() {
+    insta::assert_snapshot!(Terminal::new().transcript("depot demo\ndepot ls\ndepot gc --dry-run --explain"));
+}
+
+#[test]
+fn main_job() {
+    let terminal = Terminal::new();
+    std::fs::write(terminal.path().join("orders.csv"), "Region,Amount\nnorth,10\n南,5\nnorth,2\n").unwrap();
+    insta::assert_snapshot!(terminal.transcript(
+        r#"
+        depot init
+        depot ingest orders.csv --into orders --dry-run
+        depot ingest orders.csv --into orders --idempotency-key monday
+        depot ingest orders.csv --into orders --idempotency-key monday
+        depot ingest orders.csv --into orders --replace --format json
+        depot derive sales --sql "SELECT region, sum(amount) AS total FROM orders GROUP BY region"
+        depot --as ana ingest orders.csv --into orders --append -m "again"
+        depot materialize sales@1 --strong --format json
+        depot sql "SELECT * FROM sales ORDER BY total"
+        depot versions orders --format csv | cut -d, -f1-4,6-
+        depot show sales | grep -v Engine
+        depot lineage sales
+        depot lineage orders@1 --downstream --dot
+        depot files sales --format jsonl | sed 's/data.[^"]*/FILE/; s/"bytes":[0-9]*/"bytes":N/'
+        depot pins --format csv | cut -d, -f1-5
+        depot retain orders --last 1 --for 1ms
+        depot evict sales@v1
+        depot unpin sales --label v1
+        depot gc
+        depot config grace 0s
+        depot gc
+        depot check --deep
+        depot migrate
+        rm lake/catalog.sqlite; depot ls
+        depot recover
+        depot ls --format json
+        "#
+    ));
+}
+
+#[test]
+fn formats() {
+    let terminal = Terminal::new();
+    let query = "SELECT 1 AS n, 2.5 AS f, 'NaN'::DOUBLE AS nan, 1.50::DECIMAL(4, 2) AS d, NULL AS nothing, '' AS empty,
+        'a,\"b\"' || chr(10) AS text, DATE '2030-01-02' AS day, [true, NULL] AS list, {a: X'ff'} AS nested";
+    std::fs::write(terminal.path().join("q.sql"), format!("SELECT 0 AS first;\n{query}")).unwrap();
+    insta::assert_snapshot!(terminal.transcript(
+        r#"
+        depot init
+        depot sql -f q.sql
+        depot sql -f q.sql --format csv
+        depot sql --format json < q.sql
+        depot sql --format jsonl < q.sql
+        depot sql --format json "SELECT 1; CREATE TABLE t (a INT)"
+        depot sql --format csv "SELECT * FROM t"
+        "#
+    ));
+}
+
+#[test]
+fn refusals() {
+    insta::assert_snapshot!(Terminal::new().transcript(
+        r#"
+        depot ls
+        depot --lake s3://bucket/lake ls
+        depot init
+        depot init
+        depot ingest missing.csv --into t
+        depot sql "SELEC 1"
+        depot sql "SELECT * FROM t"
+        depot sql "CREATE TABLE t AS SELECT 0 AS n; SELECT m FROM t; DROP TABLE t"
+        depot derive d --sql "SELECT 1 / n AS n FROM t"
+        depot derive d --sql "SELECT 1"
+        depot materialize d --strong
+        depot derive d --replace --sql "SELECT * FROM d"
+        depot sql "DROP TABLE t"
+        depot sql "INSERT INTO d VALUES (1)"
+        depot show t@7
+        depot pin t --label 3
+        depot evict t
+        depot config lease 0s
+        depot config colour
+        depot retain t --for soon
+        depot --read-only gc
+        depot recover
+        "#
+    ));
+}

@@ -1,0 +1,118 @@
+//! Files into tables.
+
+use depot_ingest::{IngestError, IngestOptions, Ingested, Mode};
+
+use crate::harness::{TestLake, assert_names, chain, name};
+
+async fn load(lake: &TestLake, files: &[(&str, &[u8])], mode: Mode) -> Result<Ingested, IngestError> {
+    let write = |(file, content): &(&str, &[u8])| {
+        let path = lake.folder.path().join(file);
+        std::fs::write(&path, content).unwrap();
+        path
+    };
+    let mut options = IngestOptions::default();
+    options.mode = mode;
+    depot_ingest::ingest(&lake.lake, &files.iter().map(write).collect::<Vec<_>>(), &name("t"), &options).await
+}
+
+fn columns(ingested: &Ingested) -> String {
+    ingested
+        .schema
+        .as_ref()
+        .unwrap()
+        .fields
+        .iter()
+        .map(|it| format!("{} {}", it.name, it.kind))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+#[tokio::test]
+async fn csv_types_hold_for_the_whole_of_every_file() {
+    let mut lake = TestLake::new().await;
+    let first =
+        format!("\u{feff}Zip,n,day,note\r\n{}00501,2,,\"a,\"\"b\"\"\nc\"", "10001,1,2030-01-02,x\r\n".repeat(20_000));
+    let done = load(&lake, &[("a.csv", first.as_bytes()), ("b.csv", b"N,zip,more\n2.5,7,true\n")], Mode::Create)
+        .await
+        .unwrap();
+    assert_eq!(columns(&done), "Zip VARCHAR, n DOUBLE, day DATE, note VARCHAR, more BOOLEAN");
+    assert_eq!(
+        lake.sql("SELECT * FROM t WHERE n > 1 ORDER BY n").await,
+        "00501 2.0 NULL a,\"b\"\nc NULL|7 2.5 NULL NULL true"
+    );
+    assert_eq!(done.committed.datasets[0].added, 20_002);
+}
+
+#[tokio::test]
+async fn json_keeps_its_nesting_and_its_digits() {
+    let records = [
+        r#"{"id": 1, "big": 123456789012345678901234, "f": 0.30000000000000004, "o": {"l": [1, null]}, "mixed": 1, "s": "1"}"#,
+        r#"{"id": null, "f": 2, "o": {"l": [], "é": "é\n"}, "mixed": {"a": [1]}, "s": 2}"#,
+    ];
+    for content in [records.join("\n"), format!("  \n [{}]\n", records.join(","))] {
+        let mut lake = TestLake::new().await;
+        let done = load(&lake, &[("a.json", content.as_bytes())], Mode::Create).await.unwrap();
+        assert_eq!(
+            columns(&done),
+            "id BIGINT, big VARCHAR, f DOUBLE, o STRUCT<l BIGINT[], é VARCHAR>, mixed JSON, s VARCHAR"
+        );
+        let first = r#"1 123456789012345678901234 0.30000000000000004 {"l":[1,null],"é":null} 1 1"#;
+        assert_eq!(
+            lake.sql("SELECT * FROM t").await,
+            format!(r#"{first}|NULL NULL 2.0 {{"l":[],"é":"é\n"}} {{"a": [1]}} 2"#)
+        );
+    }
+}
+
+#[tokio::test]
+async fn parquet_is_copied() {
+    let mut lake = TestLake::new().await;
+    let path = lake.folder.path().join("out.parquet");
+    lake.sql(&format!("COPY (SELECT CAST(1.5 AS DECIMAL(4, 1)) AS d, [1] AS l) TO '{}'", path.display())).await;
+    let done = load(&lake, &[("out.parquet", &std::fs::read(&path).unwrap())], Mode::Create).await.unwrap();
+    std::fs::remove_file(path).unwrap();
+    assert_eq!(
+        (columns(&done), lake.sql("SELECT * FROM t").await),
+        ("d DECIMAL(4, 1), l BIGINT[]".into(), "1.5 [1]".into())
+    );
+}
+
+#[tokio::test]
+async fn later_deliveries_go_by_the_tables_names_and_types() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE TABLE t (zip VARCHAR, price DECIMAL(20, 2))").await;
+    let delivery: [(&str, &[u8]); 1] = [("a.csv", b"PRICE,zip\n123456789012345678.90,501\n")];
+    assert!(matches!(load(&lake, &delivery, Mode::Create).await, Err(IngestError::Exists(_))));
+    load(&lake, &delivery, Mode::Append).await.unwrap();
+    assert!(!load(&lake, &delivery, Mode::Replace).await.unwrap().committed.datasets[0].is_new);
+    assert_eq!(lake.sql("SELECT * FROM t").await, "501 123456789012345678.90");
+    assert_eq!(columns(&load(&lake, &[("b.csv", b"other\n1\n")], Mode::Replace).await.unwrap()), "other BIGINT");
+}
+
+#[tokio::test]
+async fn a_bad_file_is_named_and_stores_nothing() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE TABLE t (a INT, b VARCHAR)").await;
+    let good = format!("a,b\n{}", "1,x\n".repeat(10_000));
+    let cases: [(&str, &[u8], &str); 13] = [
+        ("x.csv", b"", "empty"),
+        ("x.csv", b"a,b\n1,2\n1,2,3\n", "line 3 has 3 values"),
+        ("x.csv", b"a,b\n1,\"open\n2,x\n", "quote on line 2"),
+        ("x.csv", b"a,b\n1,\xe9\n", "line 2 is not UTF-8"),
+        ("x.csv", b"a,a\n1,2\n", "two columns"),
+        ("x.csv", b"a,b\n1.5,x\n", "\"1.5\""),
+        ("x.csv", b"a,c\n1,x\n", "\"c\" is not in the table"),
+        ("x.json", b"{\"a\": 1}\n{\"a\": ", "line 2"),
+        ("x.json", b"[{\"a\": 1}, 2]", "expected an object"),
+        ("x.json", b"[{\"a\": 1}] x", "trailing"),
+        ("x.json", b"{\"a\": 1, \"a\": 2}", "twice"),
+        ("x.parquet", b"PAR1 not really PAR1", "Parquet"),
+        ("x.doc", b"", "format"),
+    ];
+    for (file, content, named) in cases {
+        let files = [("good.csv", good.as_bytes()), (file, content)];
+        let error = load(&lake, &files[usize::from(file != "x.csv")..], Mode::Append).await.unwrap_err();
+        assert_names(&chain(&error), &[file, named]);
+    }
+    assert_eq!((lake.states("t").await, lake.objects("data").len()), ("1m".into(), 0));
+}
