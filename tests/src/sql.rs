@@ -51,6 +51,8 @@ async fn an_unquoted_name_finds_a_column_in_any_case() {
         ("SELECT n, N FROM a", "2 3"),
         ("SELECT count FROM a JOIN b ON a.id = b.ID", "7"),
         ("SELECT count(count) FROM b WHERE id IN (SELECT id FROM a)", "1"),
+        ("SELECT count(*) FROM b WHERE EXISTS (SELECT 1 FROM (SELECT -\"ID\" AS \"ID\" FROM a) WHERE id > 0)", "0"),
+        ("SELECT count(*) FROM a, b WHERE EXISTS (SELECT 1 FROM generate_series(1, 1) WHERE value = id)", "1"),
         (r#"SELECT total FROM (SELECT id AS "Total" FROM b)"#, "1"),
         ("INSERT INTO a (id) VALUES (2); SELECT -id AS id FROM a ORDER BY id", "-2|-1"),
         (

@@ -44,7 +44,7 @@ fn step() -> impl Strategy<Value = Step> {
         10 => (vec(index(), 1..3), flag()).prop_map(|(tables, overwrite)| Step::Write { tables, overwrite }),
         5 => (weighted(0.3, index()), vec(index(), 1..4), prop::bool::weighted(0.25))
             .prop_map(|(replace, inputs, strong)| Step::Derive { replace, inputs, strong }),
-        1 => (index(), flag()).prop_map(|(dataset, cascade)| Step::Drop { dataset, cascade }),
+        2 => (index(), prop::bool::weighted(0.7)).prop_map(|(dataset, cascade)| Step::Drop { dataset, cascade }),
         6 => (index(), weighted(0.85, 1..3_u64), of(1..6_i64)).prop_map(|(dataset, last, days)| Step::Retain { dataset, last, days }),
         3 => (index(), flag()).prop_map(|(version, strong)| Step::Pin { version, strong }),
         1 => index().prop_map(Step::Unpin),

@@ -22,7 +22,7 @@ fn demo() {
 fn main_job() {
     let terminal = Terminal::new();
     std::fs::write(terminal.path().join("orders.csv"), "Region,Amount\nnorth,10\n南,5\nnorth,2\n").unwrap();
-    insta::assert_snapshot!(terminal.transcript(
+    let shown = terminal.transcript(
         r#"
         depot init
         depot ingest orders.csv --into orders --dry-run
@@ -50,8 +50,9 @@ fn main_job() {
         rm lake/catalog.sqlite; depot ls
         depot recover
         depot ls --format json
-        "#
-    ));
+        "#,
+    );
+    insta::assert_snapshot!(shown);
 }
 
 #[test]
@@ -60,7 +61,7 @@ fn formats() {
     let query = "SELECT 1 AS n, 2.5 AS f, 'NaN'::DOUBLE AS nan, 1.50::DECIMAL(4, 2) AS d, NULL AS nothing, '' AS empty,
         'a,\"b\"' || chr(10) AS text, DATE '2030-01-02' AS day, [true, NULL] AS list, {a: X'ff'} AS nested";
     std::fs::write(terminal.path().join("q.sql"), format!("SELECT 0 AS first;\n{query}")).unwrap();
-    insta::assert_snapshot!(terminal.transcript(
+    let shown = terminal.transcript(
         r#"
         depot init
         depot sql -f q.sql
@@ -69,13 +70,14 @@ fn formats() {
         depot sql --format jsonl < q.sql
         depot sql --format json "SELECT 1; CREATE TABLE t (a INT)"
         depot sql --format csv "SELECT * FROM t"
-        "#
-    ));
+        "#,
+    );
+    insta::assert_snapshot!(shown);
 }
 
 #[test]
 fn refusals() {
-    insta::assert_snapshot!(Terminal::new().transcript(
+    let shown = Terminal::new().transcript(
         r#"
         depot ls
         depot --lake s3://bucket/lake ls
@@ -99,6 +101,7 @@ fn refusals() {
         depot retain t --for soon
         depot --read-only gc
         depot recover
-        "#
-    ));
+        "#,
+    );
+    insta::assert_snapshot!(shown);
 }

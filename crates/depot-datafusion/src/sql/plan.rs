@@ -26,7 +26,7 @@ use datafusion::sql::sqlparser::ast;
 use depot_core::{DatasetName, Selector};
 
 use super::parse::{Parsed, parse};
-use super::spelling::{Spellings, repair};
+use super::spelling::{Spellings, doubt_outer_references, repair};
 use super::travel::Clause;
 use super::types::LakeTypes;
 use crate::error::InLake;
@@ -114,16 +114,26 @@ impl<'a> Planner<'a> {
         }
         let (mut tokens, mut repairs) = (parsed.tokens.clone(), 0);
         let aliases = spellings.apply(&mut tokens);
+        let mut has_doubted = false;
         loop {
             let statement = part(parse(tokens.clone())?.0)?;
-            let is_query = matches!(&statement, Statement::Statement(it) if matches!(**it, ast::Statement::Query(_)));
-            match self.sql_to_rel().statement_to_plan(statement) {
-                Err(error) if repairs < MOST_REPAIRS && repair(&mut tokens, &error) => repairs += 1,
-                Ok(plan) if is_query && !aliases.is_empty() => {
-                    return rename(plan, |_, name| aliases.get(name).cloned().unwrap_or_else(|| name.to_owned()));
+            let plan = match self.sql_to_rel().statement_to_plan(statement.clone()) {
+                Err(error) if repairs < MOST_REPAIRS && repair(&mut tokens, &error) => {
+                    repairs += 1;
+                    continue;
                 }
-                outcome => return outcome,
+                outcome => outcome?,
+            };
+            let Statement::Statement(statement) = statement else { return Ok(plan) };
+            if !std::mem::replace(&mut has_doubted, true)
+                && doubt_outer_references(&mut tokens, &spellings, &statement, &plan)?
+            {
+                continue;
             }
+            if aliases.is_empty() || !matches!(*statement, ast::Statement::Query(_)) {
+                return Ok(plan);
+            }
+            return rename(plan, |_, name| aliases.get(name).cloned().unwrap_or_else(|| name.to_owned()));
         }
     }
 

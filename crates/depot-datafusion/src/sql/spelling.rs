@@ -4,12 +4,17 @@
 //! that it can only mean, or else lower case, before the statement is planned.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
 
 use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Column, SchemaError};
-use datafusion::error::DataFusionError;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
+use depot_core::Schema;
 
 use super::travel::keyword;
 
@@ -81,6 +86,12 @@ impl Spellings {
 pub(super) fn repair(tokens: &mut [TokenWithSpan], error: &DataFusionError) -> bool {
     let DataFusionError::SchemaError(error, _) = error.find_root() else { return false };
     let SchemaError::FieldNotFound { field, valid_fields } = error.as_ref() else { return false };
+    if let Some((typed, Ok(index))) = field.name.split_once('\0').map(|(typed, index)| (typed, index.parse::<usize>()))
+    {
+        let nearest = Schema::position_among(valid_fields.iter().map(|column| column.name.as_str()), typed);
+        let spelling = nearest.map_or(typed, |place| &valid_fields[place].name);
+        return tokens.get_mut(index).and_then(unquoted).map(|word| spelling.clone_into(word)).is_some();
+    }
     let qualifier = |column: &Column| column.relation.as_ref().map(|table| table.table().to_lowercase());
     let is_match = |column: &&Column| {
         column.name.to_lowercase() == field.name.to_lowercase()
@@ -107,4 +118,36 @@ pub(super) fn repair(tokens: &mut [TokenWithSpan], error: &DataFusionError) -> b
         }
     }
     is_changed
+}
+
+/// A subquery's word may have bound to an outer column that is spelled just so, past a nearer column
+/// in another case. This makes each such word unknown, so that [`repair`] gets to see what is nearest.
+pub(super) fn doubt_outer_references(
+    tokens: &mut [TokenWithSpan],
+    spellings: &Spellings,
+    statement: &ast::Statement,
+    plan: &LogicalPlan,
+) -> Result<bool> {
+    let (mut names, mut spans) = (HashSet::new(), HashSet::new());
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::Subquery(subquery) = node {
+            for outer in &subquery.outer_ref_columns {
+                if let Expr::OuterReferenceColumn(_, column) = outer {
+                    names.insert(column.name.clone());
+                }
+            }
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    names.retain(|name| spellings.0.get(&name.to_lowercase()).is_some_and(|spellings| spellings.len() > 1));
+    let _ = ast::visit_expressions(statement, |expr| {
+        if let ast::Expr::Identifier(word) = expr {
+            spans.extend((word.quote_style.is_none() && names.contains(&word.value)).then_some(word.span));
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    for (index, token) in tokens.iter_mut().enumerate().filter(|(_, token)| spans.contains(&token.span)) {
+        unquoted(token).into_iter().for_each(|word| *word = format!("{word}\0{index}"));
+    }
+    Ok(!spans.is_empty())
 }
