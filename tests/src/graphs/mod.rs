@@ -162,6 +162,7 @@ impl Run<'_> {
                 for version in self.reachable().into_iter().filter(|(_, key)| key.0 == dataset).take(4) {
                     self.read(version).await;
                 }
+                Box::pin(self.apply(&Step::Wait(self.serial % 2 * model::EVICT_AFTER_DAYS))).await;
             }
             Step::Evict(version) => {
                 let mut derived = self.reachable();
@@ -293,7 +294,7 @@ fn check(backend: Backend, cases: u32, seed: u64) -> BTreeSet<&'static str> {
     };
     let (runtime, seen) = (tokio::runtime::Runtime::new().unwrap(), RefCell::default());
     let outcome =
-        TestRunner::new(config).run(&(proptest::collection::vec(step(), 0..70), any::<bool>()), |(steps, inlines)| {
+        TestRunner::new(config).run(&(proptest::collection::vec(step(), 1..80), any::<bool>()), |(steps, inlines)| {
             runtime.block_on(async {
                 let lake = TestLake::on(backend, Options::default()).await.unwrap();
                 lake.lake.configure("inline_rows", if inlines { "10" } else { "0" }).await.unwrap();
