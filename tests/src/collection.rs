@@ -194,3 +194,13 @@ async fn one_writer_with_a_fast_clock_expires_no_retention() {
     fast.configure("grace", "0s").await.unwrap();
     assert!(lake.gc().await.collected.is_empty());
 }
+
+#[tokio::test]
+async fn a_label_on_a_dropped_dataset_is_not_hidden_by_a_new_one() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE TABLE t AS SELECT 1 AS n").await;
+    lake.pin("t", "paper", Strength::Strong).await.unwrap();
+    lake.sql("DROP TABLE t; CREATE TABLE t AS SELECT 2 AS n").await;
+    assert_eq!(kind(lake.pin("t", "paper", Strength::Strong).await), ErrorKind::AlreadyExists);
+    assert_eq!(lake.sql("SELECT n FROM t AT (PIN => 'paper')").await, "1");
+}

@@ -227,6 +227,7 @@ async fn a_transformation_reads_only_newest_versions_of_the_lake() {
         ("SELECT * FROM t AT (VERSION => 1)", "newest version"),
         ("SELECT * FROM \"t@1\"", "newest version"),
         ("SELECT * FROM information_schema.tables", "information_schema"),
+        ("SELECT n FROM t WHERE n > $1", "parameters"),
         ("SELECT INTERVAL '1' DAY AS gap", "gap"),
     ] {
         assert_names(&lake.refusal(&format!("CREATE MATERIALIZED VIEW bad AS {query}")).await, &[named]);
@@ -252,11 +253,60 @@ async fn an_older_version_is_served_only_within_a_stated_staleness() {
 async fn reading_without_writing_computes_and_stores_nothing() {
     let mut lake = TestLake::new().await;
     lake.sql(&format!("{CHAIN}; CREATE MATERIALIZED VIEW e AS SELECT n * 10 AS n, 'x' AS s FROM d")).await;
-    assert_names(&lake.sql("EXPLAIN SELECT * FROM e").await, &["DataSourceExec"]);
+    assert_names(&lake.sql("EXPLAIN SELECT * FROM e").await, &["StreamingTableExec"]);
     let reader = Lake::open_with(&lake.location, lake.options.clone().read_only(true)).await.unwrap();
     let mut session = Session::new(&reader);
     assert_eq!(show(&session.sql("SELECT s, max(n), count(*) FROM e GROUP BY s").await.unwrap()), "x 20 1");
     assert_eq!(show(&session.sql("SELECT count(*) FROM e").await.unwrap()), "1");
-    assert_names(&session.sql("INSERT INTO t VALUES (1)").await.unwrap_err().to_string(), &["only read"]);
+    assert_names(&session.sql("INSERT INTO t VALUES (1)").await.unwrap_err().to_string(), &["read-only"]);
     assert_eq!((lake.states("d").await, lake.states("e").await), ("1a".into(), "1a".into()));
+}
+
+#[tokio::test]
+async fn a_column_that_only_a_subquery_uses_cannot_be_dropped() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE TABLE u AS SELECT 1 a, 1 b; CREATE TABLE w AS SELECT 1 a, 1 b").await;
+    for query in [
+        "SELECT u.a, z FROM u, LATERAL (SELECT w.a AS z FROM w WHERE w.b = u.b)",
+        "SELECT a FROM u WHERE EXISTS (SELECT 1 FROM w WHERE w.b = u.b)",
+        "SELECT (SELECT max(w.a) FROM w WHERE w.b = u.b) AS a FROM u",
+        "SELECT a FROM w WHERE a IN (SELECT b FROM u)",
+    ] {
+        lake.sql(&format!("CREATE OR REPLACE MATERIALIZED VIEW d AS {query}")).await;
+        assert_names(&lake.refusal("CREATE OR REPLACE TABLE u AS SELECT 1 a").await, &["\"b\"", "main.d"]);
+    }
+}
+
+#[tokio::test]
+async fn a_version_that_cannot_be_planned_is_named_and_marked() {
+    let mut lake = TestLake::new().await;
+    lake.sql(&format!(
+        "{CHAIN}; CREATE MATERIALIZED VIEW e AS SELECT * FROM d; CREATE OR REPLACE TABLE t AS SELECT true AS n"
+    ))
+    .await;
+    assert_names(&lake.refusal("SELECT * FROM e").await, &["cannot compute main.d@2", "Boolean"]);
+    assert_eq!(lake.states("d").await, "1a 2f");
+}
+
+#[tokio::test]
+async fn stacked_diamonds_are_planned_and_computed_once_each_without_being_stored() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE TABLE t AS SELECT 1 AS x; CREATE MATERIALIZED VIEW a0 AS SELECT x, random() AS r FROM t").await;
+    lake.sql("CREATE MATERIALIZED VIEW b0 AS SELECT x FROM t").await;
+    for (level, side) in (1..=24).flat_map(|level| [(level, "a"), (level, "b")]) {
+        let both = format!("SELECT x FROM a{0} UNION ALL SELECT x FROM b{0}", level - 1);
+        lake.sql(&format!("CREATE MATERIALIZED VIEW {side}{level} AS SELECT sum(x) AS x FROM ({both})")).await;
+    }
+    lake.sql("CREATE OR REPLACE TABLE t AS SELECT 2 AS x, 0 AS more").await;
+    let reader = Lake::open_with(&lake.location, lake.options.clone().read_only(true)).await.unwrap();
+    let rows = Session::new(&reader).sql("SELECT a24.x, one.r = two.r FROM a24, a0 one, a0 two").await.unwrap();
+    assert_eq!(show(&rows), format!("{} true", 2 << 24));
+}
+
+#[tokio::test]
+async fn a_table_function_sees_the_time_of_the_announcement() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE MATERIALIZED VIEW d AS SELECT count(*) FROM generate_series(DATE '2029-12-30', current_date, INTERVAL '1' DAY)").await;
+    lake.advance(Duration::from_secs(9 * 86_400));
+    assert_eq!(lake.sql("SELECT * FROM d").await, "3");
 }

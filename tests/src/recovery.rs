@@ -143,3 +143,32 @@ async fn damaged_metadata_stops_recovery_and_is_named() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_copy_of_the_catalog_cannot_make_a_writer_commit_deleted_files() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE TABLE t (n BIGINT)").await;
+    lake.lake.close().await.unwrap();
+    let (copy, storage) = (tempfile::tempdir().unwrap(), lake.storage().display().to_string());
+    std::fs::copy(lake.folder.path().join("catalog.sqlite"), copy.path().join("catalog.sqlite")).unwrap();
+    Lake::relocate(copy.path().to_str().unwrap(), &storage, lake.options.clone()).await.unwrap();
+    let copy = Lake::open(copy.path().to_str().unwrap()).await.unwrap();
+
+    lake.reopen().await;
+    lake.lake.gc(GcOptions::default()).await.unwrap();
+    let mut transaction = lake.lake.begin().await.unwrap();
+    transaction.insert(&"t".parse().unwrap(), &crate::commits::numbers(0..5000)).await.unwrap();
+    assert_eq!(copy.gc(GcOptions::default()).await.unwrap().files_waiting, 1);
+    assert_eq!(copy.gc(GcOptions::default().grace(std::time::Duration::ZERO)).await.unwrap().orphans_deleted, 1);
+    assert_names(&transaction.commit().await.unwrap_err().to_string(), &["behind"]);
+}
+
+#[tokio::test]
+async fn an_open_handle_notices_a_recovery_elsewhere() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE TABLE t AS SELECT 1 AS n").await;
+    lake.lake.publish().await.unwrap();
+    Lake::recover(lake.folder.path().join("elsewhere").to_str().unwrap(), lake.options.clone()).await.unwrap();
+    lake.advance(std::time::Duration::from_secs(1));
+    assert_names(&lake.refusal("INSERT INTO t VALUES (2)").await, &["behind"]);
+}

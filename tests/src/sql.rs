@@ -53,6 +53,9 @@ async fn an_unquoted_name_finds_a_column_in_any_case() {
         ("SELECT count(count) FROM b WHERE id IN (SELECT id FROM a)", "1"),
         ("SELECT count(*) FROM b WHERE EXISTS (SELECT 1 FROM (SELECT -\"ID\" AS \"ID\" FROM a) WHERE id > 0)", "0"),
         ("SELECT count(*) FROM a, b WHERE EXISTS (SELECT 1 FROM generate_series(1, 1) WHERE value = id)", "1"),
+        ("SELECT count(*) FROM a NATURAL JOIN (SELECT id + 1 AS id FROM b) c", "0"),
+        ("SELECT id, été, count FROM a JOIN b USING (id)", "1 x 7"),
+        ("SELECT sum(id) FROM (SELECT * FROM a UNION ALL BY NAME SELECT * FROM b)", "2"),
         (r#"SELECT total FROM (SELECT id AS "Total" FROM b)"#, "1"),
         ("INSERT INTO a (id) VALUES (2); SELECT -id AS id FROM a ORDER BY id", "-2|-1"),
         (
@@ -134,6 +137,7 @@ async fn wrong_statements_name_the_cause_and_commit_nothing() {
         ("SELECT 'open", "wrong SQL"),
         ("SELECT * FROM nowhere", "no dataset main.nowhere"),
         ("SELECT zzz FROM s.t", "zzz"),
+        ("SELECT * FROM s.t TABLESAMPLE (50 PERCENT)", "not supported"),
         ("CREATE SCHEMA s", "exists already"),
         ("CREATE TABLE s.t (a INT)", "exists already"),
         ("CREATE TABLE nowhere.t (a INT)", "no namespace"),
@@ -172,4 +176,18 @@ async fn nan_is_not_pruned_away() {
         }
         assert_eq!(lake.sql("SELECT f FROM t ORDER BY f DESC LIMIT 1").await, "NaN");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn queries_spill_beyond_the_memory_limit() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE TABLE t AS SELECT value AS id, repeat('x', 400) || value AS pad FROM generate_series(1, 300000)")
+        .await;
+    lake.session = depot_datafusion::Session::with_memory_limit(&lake.lake, 100_000_000);
+    lake.sql("SET datafusion.execution.target_partitions = 2; SET datafusion.execution.batch_size = 1024").await;
+    lake.sql("SET datafusion.execution.sort_spill_reservation_bytes = 2000000").await;
+    let report = lake.sql("EXPLAIN ANALYZE SELECT upper(pad) AS p FROM t ORDER BY p").await;
+    assert!(report.contains("spill_count=") && !report.contains("spill_count=0"), "{report}");
+    let join = "SELECT count(*), max(length(a.p || b.p)) FROM (SELECT id, upper(pad) p FROM t) a JOIN (SELECT id, upper(pad) p FROM t) b ON a.id = b.id AND a.p >= b.p";
+    assert_eq!(lake.sql(join).await, "300000 812");
 }

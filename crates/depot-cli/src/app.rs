@@ -60,23 +60,28 @@ impl App {
     }
 
     pub async fn session(&self) -> Result<Session> {
-        Ok(Session::new(self.lake().await?))
+        let lake = self.lake().await?;
+        Ok(self.global.memory_limit.map_or_else(|| Session::new(lake), |bytes| Session::with_memory_limit(lake, bytes)))
     }
 
-    /// Publishes what was committed. A failure is only a warning: to report an error for a commit
+    /// Publishes what was committed. A passing failure is only a warning: to report an error for a commit
     /// that stands would invite a retry, and the rows twice.
-    pub async fn close(&self) {
-        if let Some(lake) = self.lake.get() {
-            self.progress.spin("publishing");
-            if let Err(error) = lake.close().await {
-                let cause = report::messages(&error).join(": ");
-                self.progress.note(&format!("Warning: the change is committed, but it is not yet in storage: {cause}"));
-                self.progress.note(
-                    "Hint: the next command that commits will publish it; until then it is lost if the catalog is",
-                );
-            }
-        }
+    pub async fn close(&self) -> Result<()> {
+        let Some(lake) = self.lake.get() else { return Ok(()) };
+        self.progress.spin("publishing");
+        let outcome = lake.close().await;
         self.progress.clear();
+        let Err(error) = outcome else { return Ok(()) };
+        let cause = report::messages(&error).join(": ");
+        if error.kind() == depot_core::ErrorKind::Damaged {
+            let message =
+                format!("the change is in this catalog, but cannot be published, and recovery will lose it: {cause}");
+            return Err(report::Refusal::new(message, error.hint()).into());
+        }
+        self.progress.note(&format!("Warning: the change is committed, but it is not yet in storage: {cause}"));
+        self.progress
+            .note("Hint: the next command that commits will publish it; until then it is lost if the catalog is");
+        Ok(())
     }
 
     pub fn is_for_people(&self) -> bool {

@@ -44,6 +44,9 @@ pub struct Global {
     /// How to print results
     #[arg(long, global = true, default_value = "table")]
     pub format: Format,
+    /// The memory that queries may use before they spill to disk [default: half of the machine's]
+    #[arg(long, global = true, env = "DEPOT_MEMORY_LIMIT", hide_env_values = true, value_name = "SIZE", value_parser = depot_core::units::parse_size)]
+    pub memory_limit: Option<u64>,
     /// Write nothing; derived versions that are not stored are computed for each read
     #[arg(long, global = true)]
     pub read_only: bool,

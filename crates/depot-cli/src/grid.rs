@@ -55,7 +55,8 @@ impl<W: Write> Grid<W> {
             text += row.iter().zip(&self.columns).map(pad).collect::<Vec<_>>().join("  ").trim_end();
             text.push('\n');
             if !std::mem::replace(&mut self.has_begun, true) {
-                text += &self.columns.iter().map(|(width, _)| "─".repeat(*width)).collect::<Vec<_>>().join("  ");
+                text +=
+                    &self.columns.iter().map(|(width, _)| "─".repeat(*width.min(&100))).collect::<Vec<_>>().join("  ");
                 text.push('\n');
             }
         }

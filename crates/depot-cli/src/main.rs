@@ -16,8 +16,8 @@ use crate::report::{Interrupted, Result};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Planning recurses once for each level of a query.
-const STACK: usize = 16 << 20;
+/// Planning recurses once for each level of a query. Only the pages that it touches take memory.
+const STACK: usize = 256 << 20;
 
 fn main() -> ExitCode {
     let cli = cli::parse();
@@ -50,6 +50,6 @@ async fn run(cli: cli::Cli) -> Result<()> {
         outcome = cli.command.run(&app) => outcome,
         Ok(()) = tokio::signal::ctrl_c(), if !handles_interrupts => Err(Interrupted.into()),
     };
-    app.close().await;
-    outcome
+    let closed = app.close().await;
+    outcome.and(closed)
 }

@@ -93,6 +93,7 @@ impl Progress {
             Event::Revised { dataset, version, revision } => self.note(&format!(
                 "Warning: {dataset}@{version} came out different when it was computed again; this is its revision {revision}"
             )),
+            Event::Frozen { dataset, reason } => self.note(&format!("Warning: {dataset} is frozen, and may be stale: {reason}")),
             Event::Progress { task, done, total: Some(total) } => self.update(PHASE, COUNTED, (*task).to_owned(), Some((*done, *total))),
             Event::Progress { task, done, total: None } => self.spin(&format!("{task}: {}", HumanCount(*done))),
             _ => {}

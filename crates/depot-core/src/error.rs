@@ -83,7 +83,7 @@ pub(crate) enum Cause {
     Behind(String),
     #[error("the storage at {0} belongs to another lake")]
     ForeignStorage(String),
-    #[error("this handle can only read")]
+    #[error("the lake is open read-only")]
     ReadOnly,
     #[error("this handle is closed")]
     Closed,
@@ -199,12 +199,16 @@ impl Error {
             C::Catalog(CatalogError::Damaged(_) | CatalogError::Missing) | C::CatalogLost(_) | C::Behind(_) => {
                 "rebuild the catalog from storage with `depot recover`"
             }
+            C::LakeExists(_) => "name another place with --lake",
             C::NoLake(_) => "make one with `depot init`, or name another with --lake",
             C::NoCatalog(_) => {
                 "make a lake with `depot init --storage URL`, or rebuild a lost catalog with `depot recover --storage URL`"
             }
             C::ForeignStorage(_) => "point the catalog at its own storage with `depot config storage URL`",
-            C::FileMissing(_) | C::FileDamaged { .. } | C::Inconsistent(_) => "`depot check --deep` lists all damage",
+            C::FileMissing(_) => {
+                "`depot check` lists all damage; if the storage has moved, use `depot config storage URL`"
+            }
+            C::FileDamaged { .. } | C::Inconsistent(_) => "`depot check --deep` lists all damage",
             C::LeaseLapsed => "run it again; if processes pause for long, raise the setting `lease`",
             C::UnknownOutcome(_) => "look with `depot versions`, or repeat it under the same idempotency key",
             C::NoNamespace(_) => "make it with CREATE SCHEMA",
@@ -216,7 +220,7 @@ impl Error {
             C::IsDerived(_) => "write to its inputs, or redefine it with `depot derive --replace`",
             C::NotStored(_) => "compute it with `depot materialize`",
             C::InUse { .. } => {
-                "redefine them with `depot derive --replace`, drop them first, or cascade to freeze them"
+                "redefine or drop them first; DROP … CASCADE freezes them instead, and then only a strong reference keeps their rows"
             }
             C::Conflict { .. } => "run the transaction again",
             _ => return None,

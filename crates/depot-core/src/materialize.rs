@@ -70,6 +70,21 @@ impl Recipe {
         computed.inherit_ids(output.as_deref(), self.version.dataset.last_field_id);
         Ok(Arc::new(computed))
     }
+
+    /// Records that the version could not be computed, if the handle can write, and gives the error
+    /// for its reader.
+    pub async fn fail(&self, source: BoxError) -> Error {
+        if let Some(lapsed) = Error::find(source.as_ref()).filter(|error| error.kind() == ErrorKind::LeaseLapsed) {
+            return lapsed.clone();
+        }
+        let failure = Fail { version: self.version.clone(), reason: describe(source.as_ref()) };
+        if !self.view.lake().is_read_only()
+            && let Err(error) = self.view.shared().commit(failure).await
+        {
+            tracing::warn!("cannot record the failure of {}: {}", self.version, describe(&error));
+        }
+        Cause::Computation { version: self.version.to_string(), source }.into()
+    }
 }
 
 impl View {
@@ -168,7 +183,7 @@ async fn produce(recipe: Recipe, engine: &dyn Engine) -> Result<Option<Materiali
     };
     let (written, digest) = match compute(&recipe, engine).await {
         Ok(result) => result,
-        Err(source) => return Err(fail(&recipe, source).await),
+        Err(source) => return Err(recipe.fail(source).await),
     };
     let rows = written.rows();
     let stored =
@@ -197,17 +212,6 @@ async fn compute(recipe: &Recipe, engine: &dyn Engine) -> Result<(Written, Diges
     Ok((writer.finish().await?, digest))
 }
 
-async fn fail(recipe: &Recipe, source: BoxError) -> Error {
-    if let Some(lapsed) = Error::find(source.as_ref()).filter(|error| error.kind() == ErrorKind::LeaseLapsed) {
-        return lapsed.clone();
-    }
-    let failure = Fail { version: recipe.version.clone(), reason: describe(source.as_ref()) };
-    if let Err(error) = recipe.view.shared().commit(failure).await {
-        tracing::warn!("cannot record the failure of {}: {}", recipe.version, describe(&error));
-    }
-    Cause::Computation { version: recipe.version.to_string(), source }.into()
-}
-
 /// The record of a version as it is now. A lease keeps it, even once it is retired.
 async fn reread(staging: &mut Staging<'_>, found: &DatasetVersion) -> Result<Version> {
     Ok(staging.txn.version(found.dataset.id, found.version.number).await?.ok_or(Cause::LeaseLapsed)?)
@@ -224,6 +228,10 @@ struct Store {
 impl Operation for Store {
     /// The revision, unless another result came first.
     type Output = Option<u32>;
+
+    fn has_objects(&self) -> bool {
+        self.written.files.iter().any(|file| file.is_object())
+    }
 
     async fn stage(&self, staging: &mut Staging<'_>) -> Result<Option<u32>> {
         let mut version = reread(staging, &self.version).await?;

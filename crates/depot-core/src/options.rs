@@ -22,6 +22,8 @@ pub enum Event {
     Settled { dataset: DatasetName, version: VersionNumber },
     /// A version was computed again, and its rows are not what they were.
     Revised { dataset: DatasetName, version: VersionNumber, revision: u32 },
+    /// The newest version of a dataset was asked for, but the dataset no longer follows its inputs.
+    Frozen { dataset: DatasetName, reason: String },
     /// Long work has come this far.
     Progress { task: &'static str, done: u64, total: Option<u64> },
 }

@@ -1,7 +1,7 @@
 //! Pins, retention and settings: the commits that change what garbage collection keeps.
 
 use async_trait::async_trait;
-use depot_format::{DatasetKind, DatasetName, Key, Pin, Record, Retention, Settings, Strength, check_label};
+use depot_format::{BranchId, DatasetKind, DatasetName, Key, Pin, Record, Retention, Settings, Strength, check_label};
 
 use crate::commit::{Operation, Staging};
 use crate::error::Cause;
@@ -55,6 +55,14 @@ impl Operation for AddPin {
             return Err(Cause::Collected { name, wanted: format!("version {version}") }.into());
         }
         let (holder, label) = (staging.shared.user.clone(), self.label.clone());
+        // The label would hide a pin on a dropped dataset of this name, or be hidden by one.
+        for earlier in
+            staging.txn.bindings_named(BranchId::MAIN, &name).await?.iter().filter(|it| it.dataset != dataset)
+        {
+            if let Some(pin) = staging.txn.pins_of(earlier.dataset).await?.iter().find(|pin| pin.label == label) {
+                return Err(Cause::LabelTaken { name, label, version: pin.version }.into());
+            }
+        }
         match staging.txn.pins_of(dataset).await?.into_iter().find(|pin| pin.holder == holder && pin.label == label) {
             Some(pin) if pin.version != version => {
                 return Err(Cause::LabelTaken { name, label, version: pin.version }.into());

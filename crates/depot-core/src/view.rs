@@ -12,7 +12,7 @@ use crate::error::Cause;
 use crate::lake::Shared;
 use crate::lease::Hold;
 use crate::select::Finder;
-use crate::{DatasetVersion, Error, ErrorKind, Lake, Result, Selector, Transaction};
+use crate::{At, DatasetVersion, Error, ErrorKind, Event, Lake, Result, Selector, Transaction};
 
 /// A lake as of one commit. It waits for no writer, and garbage collection spares what it can see.
 ///
@@ -158,11 +158,12 @@ impl View {
 
     /// Finds a version. Nothing is computed.
     pub async fn resolve(&self, selector: &Selector) -> Result<DatasetVersion> {
-        self.explained(async {
-            let mut txn = self.connect().await?;
-            self.finder(&mut txn).resolve(selector, self.lake().now()).await
-        })
-        .await
+        let finding = async { self.finder(&mut self.connect().await?).resolve(selector, self.lake().now()).await };
+        let found = self.explained(finding).await?;
+        if let (At::Newest, Some(reason)) = (&selector.at, &found.dataset.frozen) {
+            self.shared().environment.tell(|| Event::Frozen { dataset: selector.name.clone(), reason: reason.clone() });
+        }
+        Ok(found)
     }
 
     /// The same version, as the catalog has it now.

@@ -9,28 +9,31 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Volatility, cast, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
 use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::scalar_subquery_to_join::ScalarSubqueryToJoin;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::SendableRecordBatchStream;
 use depot_core::{
-    At, BoundColumn, BoxError, Computed, DatasetName, DatasetVersion, Definition, Engine, Field, FieldIds, Input,
-    Recipe, Schema,
+    At, BoundColumn, BoxError, Computed, DatasetName, DatasetVersion, Definition, Engine, Field, Input, Recipe, Schema,
+    Timestamp,
 };
 use futures::{StreamExt, TryStreamExt};
 
 use crate::error::{InLake, plain_error};
+use crate::memory;
 use crate::scope::Scope;
 use crate::sql::parse::Parsed;
 use crate::sql::plan::{Planner, Wanted};
-use crate::table::{LakeTable, schema_of};
+use crate::table::LakeTable;
+use crate::unstored::schema_of;
 
 /// Computes derived versions with DataFusion. Give it to [`depot_core::View::materialize`].
 #[derive(Debug, Default, Clone)]
@@ -53,21 +56,26 @@ impl SqlEngine {
     fn state(&self) -> &SessionState {
         self.state.get_or_init(|| {
             let builder = SessionStateBuilder::new().with_default_features();
-            builder.with_runtime_env(self.runtime.clone().unwrap_or_default()).build()
+            builder.with_runtime_env(self.runtime.clone().unwrap_or_else(memory::default_runtime)).build()
         })
     }
 
-    /// The state for computing a version, in which `now()` is the time of its announcement.
-    fn state_for(&self, version: &DatasetVersion) -> SessionState {
+    /// The state in which `now()` is `time`. For a version, that is the time of its announcement.
+    fn state_at(&self, time: Timestamp) -> SessionState {
         let mut state = self.state().clone();
         state.mark_start_execution();
-        let announced = chrono::DateTime::from_timestamp_micros(version.version.created.time.0);
-        state.execution_props_mut().query_execution_start_time = announced;
+        state.execution_props_mut().query_execution_start_time = chrono::DateTime::from_timestamp_micros(time.0);
         state
     }
 
-    fn plan_over(&self, parsed: &Parsed, tables: &BTreeMap<DatasetName, Arc<LakeTable>>) -> Result<Planned> {
-        let mut planner = Planner::new(self.state());
+    fn plan_over(
+        &self,
+        parsed: &Parsed,
+        tables: &BTreeMap<DatasetName, Arc<LakeTable>>,
+        now: Timestamp,
+    ) -> Result<Planned> {
+        let state = self.state_at(now);
+        let mut planner = Planner::new(&state);
         for wanted in parsed.tables()? {
             if let Some(table) = wanted.name().ok().and_then(|name| tables.get(&name)) {
                 planner.add(wanted.reference, Ok(table.clone()));
@@ -84,13 +92,14 @@ impl SqlEngine {
 
     /// Checks a query against the newest versions, and records what it reads.
     pub(crate) async fn define(&self, scope: &Arc<Scope>, source: &str) -> Result<Definition> {
-        let parsed = Parsed::query(source)?;
-        let (mut planner, mut found) = (Planner::new(self.state()), BTreeMap::new());
+        let (parsed, state) = (Parsed::query(source)?, self.state_at(scope.view.lake().now()));
+        let (mut planner, mut found) = (Planner::new(&state), BTreeMap::new());
         for wanted in parsed.tables()? {
             let table = self.input(scope, &wanted, &mut found).await;
             planner.add(wanted.reference, table.map(|table| table as Arc<dyn TableProvider>));
         }
         let Planned { plan, schema } = self.finish(planner.plan(&parsed)?)?;
+        refuse_unrunnable(&state.optimize(&plan)?)?;
         // A name that was looked up may turn out to be a CTE's or a function's.
         let (read, used) = (columns_read(&plan)?, columns_read(&without_unused_columns(&plan))?);
         let inputs = found.into_iter().filter_map(|(name, (version, table))| {
@@ -138,40 +147,14 @@ impl SqlEngine {
             tables
                 .insert(input.name.clone(), Arc::new(LakeTable::fixed(scope.clone(), version.clone(), schema, false)));
         }
-        self.plan_over(&Parsed::query(&recipe.transformation.source)?, &tables)
+        self.plan_over(&Parsed::query(&recipe.transformation.source)?, &tables, recipe.version.version.created.time)
     }
 
-    /// A plan that computes the columns `shown` of a version without storing it.
-    pub(crate) async fn unstored(
-        &self,
-        scope: &Arc<Scope>,
-        version: &DatasetVersion,
-        shown: &Schema,
-        projection: Option<&Vec<usize>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let recipe = scope.view.recipe(version).await.in_lake()?;
-        let Planned { plan, schema } = self.plan(scope, &recipe).await?;
-        let (schema, computed) = (recipe.schema(schema).await.in_lake()?, plan.schema().columns());
-        let column = |index: usize| -> Result<Expr> {
-            let field = shown.fields[index].to_arrow(FieldIds::Without);
-            let place = schema.fields.iter().position(|it| it.id == shown.fields[index].id);
-            let value = match place.and_then(|place| computed.get(place)) {
-                Some(column) => cast(Expr::Column(column.clone()), field.data_type().clone()),
-                None => lit(ScalarValue::try_from(field.data_type())?),
-            };
-            Ok(value.alias(field.name()))
-        };
-        let indexes = projection.cloned().unwrap_or_else(|| (0..shown.fields.len()).collect());
-        let columns = indexes.into_iter().map(column).collect::<Result<Vec<_>>>()?;
-        self.state_for(version).create_physical_plan(&LogicalPlanBuilder::from(plan).project(columns)?.build()?).await
-    }
-
-    async fn run(&self, recipe: &Recipe) -> Result<Computed> {
-        let scope = Arc::new(Scope::new(recipe.view.clone(), Arc::new(self.clone())));
-        let Planned { plan, schema } = self.plan(&scope, recipe).await?;
-        let state = self.state_for(&recipe.version);
-        let batches = execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx())?;
-        Ok(Computed { schema: Arc::new(schema), batches: batches.map_err(|error| plain_error(&error)).boxed() })
+    /// Starts computing a version, and gives the schema that its plan has.
+    pub(crate) async fn run(&self, scope: &Arc<Scope>, recipe: &Recipe) -> Result<(Schema, SendableRecordBatchStream)> {
+        let Planned { plan, schema } = self.plan(scope, recipe).await?;
+        let state = self.state_at(recipe.version.version.created.time);
+        Ok((schema, memory::execute(&state, &plan).await?))
     }
 }
 
@@ -182,7 +165,9 @@ impl Engine for SqlEngine {
     }
 
     async fn compute(&self, recipe: &Recipe) -> Result<Computed, BoxError> {
-        self.run(recipe).await.map_err(|error| plain_error(&error))
+        let scope = Arc::new(Scope::new(recipe.view.clone(), Arc::new(self.clone())));
+        let (schema, batches) = self.run(&scope, recipe).await.map_err(|error| plain_error(&error))?;
+        Ok(Computed { schema: Arc::new(schema), batches: batches.map_err(|error| plain_error(&error)).boxed() })
     }
 }
 
@@ -208,10 +193,15 @@ fn without_unused_columns(plan: &LogicalPlan) -> LogicalPlan {
     let optimizer = Optimizer::with_rules(vec![
         Arc::new(DecorrelatePredicateSubquery::new()),
         Arc::new(ScalarSubqueryToJoin::new()),
+        Arc::new(DecorrelateLateralJoin::new()),
         Arc::new(OptimizeProjections::new()),
     ]);
     let context = OptimizerContext::new().without_query_execution_start_time();
-    optimizer.optimize(plan.clone(), &context, |_, _| {}).unwrap_or_else(|_| plan.clone())
+    // Pruning overlooks a column that only a subquery which is still correlated refers to.
+    let is_trusted = |pruned: &LogicalPlan| {
+        any_expr(pruned, |it| matches!(it, Expr::OuterReferenceColumn(..))).is_ok_and(|found| !found)
+    };
+    optimizer.optimize(plan.clone(), &context, |_, _| {}).ok().filter(is_trusted).unwrap_or_else(|| plan.clone())
 }
 
 /// The columns that a plan scans, by the address of their table.
@@ -230,12 +220,28 @@ fn columns_read(plan: &LogicalPlan) -> Result<BTreeMap<usize, HashSet<usize>>> {
 }
 
 fn is_volatile(plan: &LogicalPlan) -> Result<bool> {
+    any_expr(
+        plan,
+        |it| matches!(it, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Volatile),
+    )
+}
+
+/// Refuses an optimized plan that would fail whenever it was read.
+fn refuse_unrunnable(plan: &LogicalPlan) -> Result<()> {
+    if any_expr(plan, |it| matches!(it, Expr::Placeholder(_)))? {
+        return plan_err!("a derived dataset cannot have parameters");
+    }
+    if any_expr(plan, |it| matches!(it, Expr::Exists(_) | Expr::InSubquery(_) | Expr::OuterReferenceColumn(..)))? {
+        return plan_err!("DataFusion cannot run a subquery in this place; write it as a join");
+    }
+    Ok(())
+}
+
+fn any_expr(plan: &LogicalPlan, test: impl Fn(&Expr) -> bool) -> Result<bool> {
     let mut found = false;
     plan.apply_with_subqueries(|node| {
         node.apply_expressions(|expr| {
-            found |= expr.exists(|it| {
-                Ok(matches!(it, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Volatile))
-            })?;
+            found |= expr.exists(|it| Ok(test(it)))?;
             Ok(TreeNodeRecursion::Continue)
         })
     })?;

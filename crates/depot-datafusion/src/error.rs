@@ -1,6 +1,7 @@
 //! Carrying the lake's errors through DataFusion, and out again.
 
 use datafusion::arrow::error::ArrowError;
+use datafusion::common::{Column, SchemaError};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::sqlparser::parser::ParserError;
 use depot_core::{BoxError, Error};
@@ -30,7 +31,20 @@ pub fn plain_error(error: &DataFusionError) -> BoxError {
             ArrowError::DivideByZero => "division by zero".to_owned(),
             other => other.to_string(),
         },
+        DataFusionError::ResourcesExhausted(text) => format!("the query needs more than its memory limit: {text}"),
         DataFusionError::NotImplemented(text) => format!("not supported: {text}"),
+        DataFusionError::SchemaError(error, _)
+            if let SchemaError::FieldNotFound { field, valid_fields } = error.as_ref() =>
+        {
+            let known: Vec<String> = valid_fields.iter().take(40).map(Column::quoted_flat_name).collect();
+            let more = if valid_fields.len() > known.len() { ", and more" } else { "" };
+            let known = if known.is_empty() {
+                String::new()
+            } else {
+                format!("; the columns here are {}{more}", known.join(", "))
+            };
+            format!("there is no column {}{known}", field.quoted_flat_name())
+        }
         other => other.message().into_owned(),
     }
     .into()

@@ -28,6 +28,7 @@ mod catalog;
 mod engine;
 mod error;
 pub mod listings;
+mod memory;
 mod predicate;
 mod scan;
 mod scope;
@@ -36,6 +37,7 @@ mod sink;
 mod sql;
 mod statements;
 mod table;
+mod unstored;
 
 pub use catalog::{LakeCatalog, register};
 pub use engine::SqlEngine;

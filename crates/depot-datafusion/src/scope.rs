@@ -11,19 +11,27 @@ use parking_lot::Mutex;
 
 use crate::SqlEngine;
 use crate::error::InLake;
+use crate::unstored::Unstored;
 
 #[derive(Debug)]
 pub(crate) struct Scope {
     pub view: View,
     pub engine: Arc<SqlEngine>,
-    /// Whether reading a derived version stores it. Otherwise its plan becomes part of the query's.
+    /// Whether reading a derived version stores it. Otherwise it is computed for this statement alone.
     pub stores: bool,
+    pub unstored: Unstored,
     reads: Mutex<Vec<DatasetVersion>>,
 }
 
 impl Scope {
     pub fn new(view: View, engine: Arc<SqlEngine>) -> Self {
-        Self { stores: !view.lake().is_read_only(), view, engine, reads: Mutex::default() }
+        Self {
+            stores: !view.lake().is_read_only(),
+            view,
+            engine,
+            unstored: Unstored::default(),
+            reads: Mutex::default(),
+        }
     }
 
     /// Notes that the statement has read the newest version of a dataset.

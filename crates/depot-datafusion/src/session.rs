@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use depot_core::{Committed, DatasetName, Dependents, IfExists, Lake, Materialized, Selector, Strength, Transaction};
 use futures::TryStreamExt;
@@ -14,7 +15,7 @@ use crate::scope::Scope;
 use crate::sql::parse::Parsed;
 use crate::sql::plan::CATALOG;
 use crate::statements::{Environment, Write};
-use crate::{Splitter, SqlEngine, register};
+use crate::{Splitter, SqlEngine, memory, register};
 
 /// Depot's SQL on one lake.
 pub struct Session {
@@ -63,11 +64,23 @@ pub enum Output {
 }
 
 impl Session {
-    /// A session with DataFusion's default functions and settings.
+    /// A session with DataFusion's default functions and settings. All such sessions together keep
+    /// their queries within half of the machine's memory.
     pub fn new(lake: &Lake) -> Self {
-        let config =
-            SessionConfig::new().with_information_schema(true).with_default_catalog_and_schema(CATALOG, "main");
-        Self::with_context(lake, SessionContext::new_with_config(config.with_create_default_catalog_and_schema(false)))
+        Self::with_runtime(lake, memory::default_runtime())
+    }
+
+    /// A session whose sorts, aggregates and joins spill to disk beyond this many bytes.
+    pub fn with_memory_limit(lake: &Lake, bytes: u64) -> Self {
+        Self::with_runtime(lake, memory::runtime(bytes))
+    }
+
+    fn with_runtime(lake: &Lake, runtime: Arc<RuntimeEnv>) -> Self {
+        let config = SessionConfig::new()
+            .with_information_schema(true)
+            .with_default_catalog_and_schema(CATALOG, "main")
+            .with_create_default_catalog_and_schema(false);
+        Self::with_context(lake, SessionContext::new_with_config_rt(config, runtime))
     }
 
     /// A session with the functions, tables and memory of `context`, where the lake becomes the

@@ -12,14 +12,13 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use depot_core::{At, DatasetVersion, FieldIds, Predicate, Schema, Selector};
-use futures::FutureExt;
-use futures::future::BoxFuture;
 
 use crate::error::InLake;
 use crate::predicate::translate;
 use crate::scan::scan;
 use crate::scope::{Scope, Scopes};
 use crate::sink::LakeSink;
+use crate::unstored::{self, schema_of};
 
 #[derive(Debug)]
 pub(crate) struct LakeTable {
@@ -35,19 +34,6 @@ enum Binding {
     Fixed { scope: Arc<Scope>, version: Box<DatasetVersion>, is_newest: bool },
     /// Whatever version the selector means when a query runs.
     Following { scopes: Arc<Scopes>, selector: Selector },
-}
-
-/// The schema of a version. Where none is on record, planning its transformation gives it.
-pub(crate) fn schema_of<'a>(scope: &'a Arc<Scope>, version: &'a DatasetVersion) -> BoxFuture<'a, Result<Arc<Schema>>> {
-    async move {
-        if let Some(id) = version.version.schema {
-            return scope.view.schema(id).await.in_lake();
-        }
-        let recipe = scope.view.recipe(version).await.in_lake()?;
-        let planned = scope.engine.plan(scope, &recipe).await?;
-        recipe.schema(planned.schema).await.in_lake()
-    }
-    .boxed()
 }
 
 impl LakeTable {
@@ -110,12 +96,19 @@ impl TableProvider for LakeTable {
         if is_newest {
             scope.record_read(&version);
         }
+        // A transformation is shown the dropped columns that it did not use, and must not read them.
+        let present = schema_of(&scope, &version).await?;
+        let read =
+            self.schema.fields.iter().enumerate().filter(|(index, _)| projection.is_none_or(|it| it.contains(index)));
+        if let Some((_, gone)) = read.clone().find(|(_, field)| present.field(field.id).is_none()) {
+            return plan_err!("column {:?} has been dropped from {version}", gone.name);
+        }
         let snapshot = loop {
             match scope.view.stored_snapshot(&version).await.in_lake()? {
                 Some(snapshot) => break snapshot.with_schema(self.schema.clone()),
                 // Someone may evict it again before it is read.
                 None if scope.stores => drop(scope.view.materialize(&version, scope.engine.clone()).await.in_lake()?),
-                None => return scope.engine.unstored(&scope, &version, &self.schema, projection).await,
+                None => return unstored::scan(scope, version, &self.schema, projection),
             }
         };
         let predicate = Predicate::And(filters.iter().map(|filter| translate(filter, &self.schema)).collect());

@@ -78,16 +78,16 @@ pub struct Retention {
 }
 
 impl Retention {
-    /// Retains the `last` newest versions, and those made `within` this long.
+    /// Retains the `last` newest versions, and those that were the newest `within` this long.
     pub fn new(last: Option<u64>, within: Option<Duration>) -> Self {
         Self { last, millis: within.map(|within| u64::try_from(within.as_millis()).unwrap_or(u64::MAX)) }
     }
 
-    /// Whether it retains a version made at `created` that has `newer` versions after it.
-    pub fn retains(&self, newer: u64, created: Timestamp, now: Timestamp) -> bool {
+    /// Whether it retains a version that was `superseded` at that time, and has `newer` versions after it.
+    pub fn retains(&self, newer: u64, superseded: Timestamp, now: Timestamp) -> bool {
         *self == Self::default()
             || self.last.is_some_and(|last| newer < last)
-            || self.millis.is_some_and(|millis| now < created.plus(Duration::from_millis(millis)))
+            || self.millis.is_some_and(|millis| now < superseded.plus(Duration::from_millis(millis)))
     }
 }
 

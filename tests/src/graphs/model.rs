@@ -12,7 +12,7 @@ pub struct Version {
     pub inputs: Vec<Key>,
     /// The sum of its column.
     pub value: i64,
-    pub day: i64,
+    pub superseded_on: Option<i64>,
     pub stored_on: Option<i64>,
 }
 
@@ -56,8 +56,11 @@ impl Model {
     }
 
     fn add(&mut self, dataset: usize, inputs: Vec<Key>, value: i64, is_stored: bool) {
+        if let Some(before) = self.versions.get_mut(&(dataset, self.datasets[dataset].last)) {
+            before.superseded_on = Some(self.day);
+        }
         self.datasets[dataset].last += 1;
-        let version = Version { inputs, value, day: self.day, stored_on: is_stored.then_some(self.day) };
+        let version = Version { inputs, value, superseded_on: None, stored_on: is_stored.then_some(self.day) };
         self.versions.insert((dataset, self.datasets[dataset].last), version);
     }
 
@@ -99,7 +102,7 @@ impl Model {
     fn is_retained(&self, (dataset, number): Key) -> bool {
         let it = &self.datasets[dataset];
         let newer = self.versions.keys().filter(|other| other.0 == dataset && other.1 > number).count() as u64;
-        let age = self.day - self.versions[&(dataset, number)].day;
+        let age = self.day - self.versions[&(dataset, number)].superseded_on.unwrap_or(self.day);
         !it.is_dropped
             && (number == it.last
                 || (it.retain_last, it.retain_days) == (None, None)

@@ -98,8 +98,7 @@ async fn step(app: &App, user: &str, words: &[&str]) -> Result<()> {
     let Cli { global, command } = Cli::try_parse_from(words)?;
     let inner = App::new(Global { lake: app.global.lake.clone(), format: Format::Table, ..global });
     let outcome = Box::pin(command.run(&inner)).await;
-    inner.close().await;
-    outcome
+    outcome.and(inner.close().await)
 }
 
 fn quote(word: &str) -> String {

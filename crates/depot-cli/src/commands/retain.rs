@@ -18,7 +18,7 @@ pub struct Args {
     /// The newest N versions
     #[arg(long, value_name = "N", group = "policy", value_parser = clap::value_parser!(u64).range(1..))]
     last: Option<u64>,
-    /// The versions made within this long, such as 30d; with --last, both
+    /// Every version that was the newest within this long, such as 30d; with --last, both
     #[arg(long = "for", value_name = "DURATION", group = "policy", value_parser = parse_duration)]
     within: Option<Duration>,
     /// All versions, which is the default

@@ -62,3 +62,16 @@ fn the_demo_runs_on_postgres() {
     assert!(shown.contains("Collected climate.series@1,3") && shown.contains("no damage"), "{shown}");
     assert!(!shown.contains(depot_testkit::Postgres::PASSWORD));
 }
+
+#[test]
+fn a_statement_too_deep_to_plan_is_refused() {
+    let terminal = Terminal::new();
+    terminal.run("depot init; depot sql 'CREATE TABLE t AS SELECT 1 AS x'");
+    for (part, count, status) in
+        [(" + x", 1200, 0), (" + x", 100_000, 1), (" IS NULL", 100_000, 1), (" FROM t UNION SELECT x", 5000, 1)]
+    {
+        std::fs::write(terminal.path().join("q.sql"), format!("SELECT x{} AS y FROM t", part.repeat(count))).unwrap();
+        let outcome = terminal.try_run("depot sql -f q.sql");
+        assert!(outcome.status == status && (status == 0 || outcome.err.contains("more than")), "{}", outcome.err);
+    }
+}

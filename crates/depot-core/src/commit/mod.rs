@@ -6,12 +6,14 @@
 pub(crate) mod announce;
 mod staging;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use depot_catalog::{CatalogError, LakeState, Txn};
 use depot_format::{CommitId, Token};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -27,6 +29,12 @@ const LARGEST_GROUP: usize = 256;
 #[async_trait]
 pub(crate) trait Operation: Send + Sync + 'static {
     type Output: Send;
+
+    /// Whether it names new objects. A copy of the catalog could have deleted those as orphans, but
+    /// only after getting ahead in the log, so the log is looked at again first.
+    fn has_objects(&self) -> bool {
+        false
+    }
 
     /// Validates against the latest commit, and says what to change. With no changes there is no commit.
     async fn stage(&self, staging: &mut Staging<'_>) -> Result<Self::Output>;
@@ -79,6 +87,9 @@ impl<O: Operation> Queued for Request<O> {
 impl Shared {
     pub async fn commit<O: Operation>(self: &Arc<Self>, operation: O) -> Result<O::Output> {
         self.check_writable()?;
+        if operation.has_objects() {
+            log::verify(self).await?;
+        }
         let (runtime, (reply, answer)) = (depot_catalog::runtime()?, oneshot::channel());
         {
             let mut queue = self.committer.queue.lock();
@@ -87,9 +98,12 @@ impl Shared {
                 runtime.spawn(drain(self.clone()));
             }
         }
-        let stopped = |_| Cause::UnknownOutcome(CatalogError::Failed("the committing task stopped".into()));
-        answer.await.map_err(stopped)?
+        answer.await.map_err(|_| stopped())?
     }
+}
+
+fn stopped() -> Error {
+    Cause::UnknownOutcome(CatalogError::Failed("the committing task stopped".into())).into()
 }
 
 async fn drain(shared: Arc<Shared>) {
@@ -103,7 +117,9 @@ async fn drain(shared: Arc<Shared>) {
         if group.is_empty() {
             return;
         }
-        let outcome = commit_group(&shared, &mut group).await;
+        // Without this, a panic would leave every later commit of the handle waiting.
+        let outcome =
+            AssertUnwindSafe(commit_group(&shared, &mut group)).catch_unwind().await.unwrap_or_else(|_| Err(stopped()));
         group.into_iter().for_each(|request| request.finish(outcome.clone()));
     }
 }
@@ -137,9 +153,9 @@ async fn commit_group(shared: &Shared, group: &mut [Box<dyn Queued>]) -> Result<
 /// Takes the commit lock on a catalog that is known not to be behind its storage.
 async fn lock_verified(shared: &Shared) -> Result<(Txn, LakeState)> {
     loop {
-        let Some(seen) = shared.publisher.verified_head() else {
-            log::verify(shared).await?;
-            continue;
+        let seen = match shared.publisher.verified_head(shared.environment.now()) {
+            Some(seen) => seen,
+            None => log::verify(shared).await?,
         };
         let (txn, state) = shared.catalog.lock().await?;
         if state.id != shared.id {

@@ -143,8 +143,10 @@ impl Lake {
         };
         files::delete(shared, horizon, deadline, report).await?;
         let orphans = orphans::confirm(shared, suspects, &leases).await?;
-        shared.storage.delete(&orphans.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>()).await?;
-        report.count_orphans(&orphans);
+        let (deleted, waiting) = orphans::delete(shared, orphans, deadline).await?;
+        report.count_orphans(&deleted);
+        report.files_waiting += waiting.len() as u64;
+        report.bytes_waiting += waiting.iter().map(|(_, listed)| listed.bytes).sum::<u64>();
         metadata::delete(shared, &sequences, deadline).await?;
         Ok(survey)
     }
@@ -166,8 +168,8 @@ impl Lake {
 }
 
 impl GcReport {
-    fn count_orphans(&mut self, orphans: &[(depot_format::ObjectKey, u64)]) {
+    fn count_orphans(&mut self, orphans: &[(depot_format::ObjectKey, crate::storage::Listed)]) {
         self.orphans_deleted += orphans.len() as u64;
-        self.bytes_deleted += orphans.iter().map(|(_, bytes)| bytes).sum::<u64>();
+        self.bytes_deleted += orphans.iter().map(|(_, listed)| listed.bytes).sum::<u64>();
     }
 }

@@ -5,17 +5,22 @@
 //! log entry in; and only then is the catalog asked again what it names.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
+use async_trait::async_trait;
 use depot_catalog::Lease;
-use depot_format::{Folder, ObjectKey};
+use depot_format::{CommitId, Folder, ObjectKey, Record, Timestamp};
 use futures::TryStreamExt;
 
 use crate::Result;
+use crate::commit::{Operation, Staging};
 use crate::lake::Shared;
+use crate::publish::publish_through;
+use crate::storage::Listed;
 
 const PAGE: usize = 1000;
 
-type Objects = Vec<(ObjectKey, u64)>;
+type Objects = Vec<(ObjectKey, Listed)>;
 
 /// The objects with names that this lake made, which the catalog does not know.
 pub(super) async fn suspects(shared: &Shared) -> Result<Objects> {
@@ -46,8 +51,34 @@ pub(super) async fn confirm(shared: &Shared, mut suspects: Objects, leases: &[Le
     Ok(orphans)
 }
 
-async fn unknown(shared: &Shared, objects: &[(ObjectKey, u64)]) -> Result<Objects> {
+async fn unknown(shared: &Shared, objects: &[(ObjectKey, Listed)]) -> Result<Objects> {
     let keys: Vec<ObjectKey> = objects.iter().map(|(key, _)| key.clone()).collect();
     let known: HashSet<ObjectKey> = shared.catalog.read().await?.known_keys(&keys).await?.into_iter().collect();
     Ok(objects.iter().filter(|(key, _)| !known.contains(key)).cloned().collect())
+}
+
+/// Deletes the orphans that were written by `deadline`, and gives those and the ones that wait.
+///
+/// A copy of this catalog has leases of its own, and may be about to commit what looks orphaned
+/// here. So a commit is published first, after which that copy is behind and cannot.
+pub(super) async fn delete(shared: &Arc<Shared>, orphans: Objects, deadline: Timestamp) -> Result<(Objects, Objects)> {
+    let (due, waiting): (Objects, Objects) = orphans.into_iter().partition(|(_, listed)| listed.written <= deadline);
+    if !due.is_empty() {
+        publish_through(shared, shared.commit(Fence).await?).await?;
+        shared.storage.delete(&due.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>()).await?;
+    }
+    Ok((due, waiting))
+}
+
+/// A commit that changes nothing.
+struct Fence;
+
+#[async_trait]
+impl Operation for Fence {
+    type Output = CommitId;
+
+    async fn stage(&self, staging: &mut Staging<'_>) -> Result<CommitId> {
+        staging.put(Record::Settings(staging.state.settings.clone()));
+        Ok(staging.stamp.commit)
+    }
 }

@@ -67,7 +67,7 @@ impl Graph {
         for (version, newer) in versions.iter().zip((0..versions.len() as u64).rev()) {
             let transformation = transformations.get(&version.transformation);
             let is_newest = version.superseded.is_none();
-            let is_retained = is_newest || dataset.retention.retains(newer, version.created.time, now);
+            let is_retained = version.superseded.is_none_or(|next| dataset.retention.retains(newer, next.time, now));
             self.nodes.push(Node {
                 dataset: dataset.id,
                 number: version.number,

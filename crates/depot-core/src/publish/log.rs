@@ -1,7 +1,7 @@
 //! The log in storage, and whether a catalog agrees with it.
 
 use depot_catalog::{LakeState, LogPosition};
-use depot_format::{Folder, LogEntry, ObjectKey};
+use depot_format::{CommitId, Folder, LogEntry, ObjectKey};
 use futures::TryStreamExt;
 
 use crate::error::Cause;
@@ -71,8 +71,10 @@ pub(crate) async fn disagreement(storage: &Storage, state: &LakeState) -> Result
 
 /// Makes sure that the catalog belongs to the storage and has every commit that is published there.
 /// On the way it finishes the publishing of a process that stopped after writing its log entry.
-pub(crate) async fn verify(shared: &Shared) -> Result<()> {
+/// Gives the head that it found.
+pub(crate) async fn verify(shared: &Shared) -> Result<CommitId> {
     loop {
+        let started = shared.environment.now();
         let state = shared.catalog.read().await?.state().await?;
         let (problem, next) = futures::try_join!(
             disagreement(&shared.storage, &state),
@@ -86,8 +88,8 @@ pub(crate) async fn verify(shared: &Shared) -> Result<()> {
             (Some(_), _) => {}
             (None, Some(next)) => adopt(shared, &next).await?,
             (None, None) => {
-                shared.publisher.verified(state.head.commit);
-                return Ok(());
+                shared.publisher.verified(state.head.commit, started);
+                return Ok(state.head.commit);
             }
         }
     }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use depot_catalog::{CommitRow, LakeState};
 use depot_format::{
     Chain, Change, ChangeSet, CommitId, DataFile, DatasetId, Folder, Key, LogEntry, ObjectKey, Scope, Segment,
-    SegmentRef,
+    SegmentRef, Timestamp,
 };
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -33,6 +33,8 @@ const LONGEST_RUN: i64 = 4096;
 const CHECKPOINT_GAP: i64 = 64;
 /// How long a handle gathers commits before it publishes them.
 const GATHER: Duration = Duration::from_millis(500);
+/// For how long a comparison of catalog and storage is good.
+const TRUST: Duration = Duration::from_secs(1);
 const SCOPES_AT_ONCE: usize = 8;
 
 /// The last commit before the run that `commit` can belong to.
@@ -51,24 +53,24 @@ pub(crate) struct Publisher {
 struct Progress {
     /// The latest commit of this handle that it has not seen published.
     unpublished: Option<CommitId>,
-    /// A commit that the catalog has had since it was last found to agree with storage.
-    verified: Option<CommitId>,
+    /// A commit that the catalog has had since it was last found to agree with storage, and when that was.
+    verified: Option<(CommitId, Timestamp)>,
 }
 
 impl Publisher {
     pub fn committed(&self, commit: CommitId) {
         let mut progress = self.progress.lock();
         progress.unpublished = Some(commit);
-        progress.verified = progress.verified.map(|_| commit);
+        progress.verified = progress.verified.map(|(_, time)| (commit, time));
         self.wake.notify_one();
     }
 
-    pub fn verified_head(&self) -> Option<CommitId> {
-        self.progress.lock().verified
+    pub fn verified_head(&self, now: Timestamp) -> Option<CommitId> {
+        self.progress.lock().verified.filter(|(_, time)| (*time..time.plus(TRUST)).contains(&now)).map(|(head, _)| head)
     }
 
-    pub fn verified(&self, head: CommitId) {
-        self.progress.lock().verified = Some(head);
+    pub fn verified(&self, head: CommitId, time: Timestamp) {
+        self.progress.lock().verified = Some((head, time));
     }
 
     /// Makes the next commit compare the catalog with storage first.
@@ -105,6 +107,7 @@ pub(crate) async fn publish_own(shared: &Shared) -> Result<()> {
 
 pub(crate) async fn publish_through(shared: &Shared, commit: CommitId) -> Result<()> {
     let _turn = shared.publisher.turn.lock().await;
+    let mut is_verified = shared.publisher.verified_head(shared.environment.now()).is_some();
     let current = async || Ok::<_, crate::Error>(shared.catalog.read().await?.state().await?);
     loop {
         let mut state = current().await?;
@@ -114,7 +117,7 @@ pub(crate) async fn publish_through(shared: &Shared, commit: CommitId) -> Result
         if state.head.commit < commit {
             return Err(Cause::Behind(shared.storage.root.to_string()).into());
         }
-        if shared.publisher.verified_head().is_none() {
+        if !std::mem::replace(&mut is_verified, true) {
             log::verify(shared).await?;
             continue;
         }

@@ -90,8 +90,8 @@ pub(super) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     sync_entry(to)
 }
 
-/// Calls `found` with the name and size of each file in a folder, until it returns false.
-pub(super) fn list(folder: &Path, mut found: impl FnMut(&str, u64) -> bool) -> io::Result<()> {
+/// Calls `found` with the name and metadata of each file in a folder, until it returns false.
+pub(super) fn list(folder: &Path, mut found: impl FnMut(&str, &fs::Metadata) -> bool) -> io::Result<()> {
     let entries = match fs::read_dir(folder) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(()),
         other => other?,
@@ -102,7 +102,7 @@ pub(super) fn list(folder: &Path, mut found: impl FnMut(&str, u64) -> bool) -> i
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             other => other?,
         };
-        if metadata.is_file() && entry.file_name().to_str().is_some_and(|name| !found(name, metadata.len())) {
+        if metadata.is_file() && entry.file_name().to_str().is_some_and(|name| !found(name, &metadata)) {
             break;
         }
     }

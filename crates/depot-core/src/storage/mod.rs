@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use depot_format::{Folder, FormatError, ObjectKey};
+use depot_format::{Folder, FormatError, ObjectKey, Timestamp};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
@@ -30,6 +30,13 @@ pub(crate) struct Storage {
     backend: Backend,
     /// Clean-ups that were started where nothing could wait for them.
     chores: Mutex<Vec<JoinHandle<()>>>,
+}
+
+/// What a listing says of an object.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Listed {
+    pub bytes: u64,
+    pub written: Timestamp,
 }
 
 #[derive(Debug)]
@@ -195,29 +202,33 @@ impl Storage {
         .map_err(|source| self.failed("move", from, source))
     }
 
-    /// The keys and sizes in one folder, in no order. Names that could not be keys are left out.
-    pub fn list(&self, folder: Folder) -> BoxStream<'static, Result<(ObjectKey, u64)>> {
-        let found: BoxStream<'static, Result<(String, u64), BoxError>> = match &self.backend {
+    /// The objects in one folder, in no order. Names that could not be keys are left out.
+    pub fn list(&self, folder: Folder) -> BoxStream<'static, Result<(ObjectKey, Listed)>> {
+        let found: BoxStream<'static, Result<(String, Listed), BoxError>> = match &self.backend {
             Backend::Folder(root) => {
                 let (path, (sender, mut receiver)) = (root.join(folder.name()), tokio::sync::mpsc::channel(1024));
-                let listing = move || {
-                    let send =
-                        |name: &str, size| sender.blocking_send((format!("{}/{name}", folder.name()), size)).is_ok();
-                    folder::list(&path, send)
+                let send = move |name: &str, metadata: &std::fs::Metadata| {
+                    let age = metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+                    let listed = Listed { bytes: metadata.len(), written: Timestamp(0).plus(age.unwrap_or_default()) };
+                    sender.blocking_send((format!("{}/{name}", folder.name()), listed)).is_ok()
                 };
                 let names = futures::stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok);
-                let failure = futures::stream::once(blocking(listing)).filter_map(async |done| done.err().map(Err));
+                let listing = blocking(move || folder::list(&path, send));
+                let failure = futures::stream::once(listing).filter_map(async |done| done.err().map(Err));
                 futures::stream::select(names, failure).boxed()
             }
             Backend::Store(store) => {
-                let objects = store.list(Some(&Path::from(folder.name())));
-                objects.map_ok(|object| (object.location.to_string(), object.size)).err_into().boxed()
+                let describe = |object: object_store::ObjectMeta| {
+                    let written = Timestamp(object.last_modified.timestamp_micros());
+                    (object.location.to_string(), Listed { bytes: object.size, written })
+                };
+                store.list(Some(&Path::from(folder.name()))).map_ok(describe).err_into().boxed()
             }
         };
         let path = format!("{}/{}", self.root, folder.name());
         found
             .map_err(move |source| Cause::Storage { action: "list", path: path.clone(), source }.into())
-            .try_filter_map(async |(name, size)| Ok(ObjectKey::try_from(name).ok().map(|key| (key, size))))
+            .try_filter_map(async |(name, listed)| Ok(ObjectKey::try_from(name).ok().map(|key| (key, listed))))
             .boxed()
     }
 }

@@ -16,6 +16,10 @@ use crate::{Error, Result};
 impl Operation for Transaction {
     type Output = Committed;
 
+    fn has_objects(&self) -> bool {
+        self.drafts.values().flat_map(|draft| &draft.files).any(|file| file.is_object())
+    }
+
     async fn stage(&self, staging: &mut Staging<'_>) -> Result<Committed> {
         if let Some(name) = &self.key {
             let used = staging.txn.producer(name).await?;

@@ -62,6 +62,10 @@ impl Written {
 }
 
 impl NewFile {
+    pub fn is_object(&self) -> bool {
+        matches!(self.body, Body::Object(..))
+    }
+
     pub fn record(&self, id: FileId, schema: SchemaId, first_row_id: i64) -> DataFile {
         let object = match &self.body {
             Body::Object(object, _) => Some(object.clone()),

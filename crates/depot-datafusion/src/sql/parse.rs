@@ -28,6 +28,7 @@ impl Parsed {
         let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
         let mut tokens = tokens.map_err(|error| DataFusionError::from(ParserError::from(error)))?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        super::depth::check(&tokens)?;
         let tokens = travel::rewrite(tokens);
         let mut lower = tokens.clone();
         Spellings::default().apply(&mut lower);
@@ -88,7 +89,7 @@ pub(super) fn parse(tokens: Vec<TokenWithSpan>) -> Result<(Statement, Vec<(Strin
     while let Statement::Explain(explain) = inner {
         inner = &mut explain.statement;
     }
-    let _ = match inner {
+    let visited = match inner {
         Statement::Statement(statement) => statement.visit(&mut extract),
         Statement::CopyTo(copy) => match &mut copy.source {
             CopyToSource::Query(query) => query.visit(&mut extract),
@@ -96,5 +97,8 @@ pub(super) fn parse(tokens: Vec<TokenWithSpan>) -> Result<(Statement, Vec<(Strin
         },
         _ => std::ops::ControlFlow::Continue(()),
     };
+    if let std::ops::ControlFlow::Break(clause) = visited {
+        return datafusion::common::not_impl_err!("{clause}");
+    }
     Ok((statement, extract.0))
 }

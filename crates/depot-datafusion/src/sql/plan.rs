@@ -11,7 +11,7 @@ use datafusion::common::file_options::file_type::FileType;
 use datafusion::common::{DFSchema, ScalarValue, TableReference, plan_datafusion_err, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::file_format::format_as_file_type;
-use datafusion::datasource::provider_as_source;
+use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
@@ -26,7 +26,7 @@ use datafusion::sql::sqlparser::ast;
 use depot_core::{DatasetName, Selector};
 
 use super::parse::{Parsed, parse};
-use super::spelling::{Spellings, doubt_outer_references, repair};
+use super::spelling::{Spellings, common_spellings, doubt_outer_references, matches_by_name, repair};
 use super::travel::Clause;
 use super::types::LakeTypes;
 use crate::error::InLake;
@@ -104,6 +104,31 @@ impl<'a> Planner<'a> {
 
     /// Plans what `part` makes of the statement, such as the query inside it.
     pub fn plan_part(&self, parsed: &Parsed, part: impl Fn(Statement) -> Result<Statement>) -> Result<LogicalPlan> {
+        match matches_by_name(&parsed.tokens) {
+            true => self.with_one_spelling()?.plan_spelled(parsed, part),
+            false => self.plan_spelled(parsed, part),
+        }
+    }
+
+    /// The same tables, with one spelling for each name that they spell in different cases.
+    fn with_one_spelling(&self) -> Result<Self> {
+        let schemas: Vec<SchemaRef> = self.tables.values().flatten().map(|table| table.schema()).collect();
+        let (common, mut tables) = (common_spellings(&schemas), self.tables.clone());
+        let spelling = |name: &str| common.get(&name.to_lowercase()).cloned().unwrap_or_else(|| name.to_owned());
+        for (name, table) in tables.iter_mut().filter_map(|(name, table)| Some((name, table.as_mut().ok()?))) {
+            if table.schema().fields().iter().any(|field| spelling(field.name()) != *field.name()) {
+                let scan = LogicalPlanBuilder::scan(
+                    TableReference::bare(name.table()),
+                    provider_as_source(table.clone()),
+                    None,
+                )?;
+                *table = Arc::new(ViewTable::new(rename(scan.build()?, |_, name| spelling(name))?, None));
+            }
+        }
+        Ok(Self { state: self.state, tables })
+    }
+
+    fn plan_spelled(&self, parsed: &Parsed, part: impl Fn(Statement) -> Result<Statement>) -> Result<LogicalPlan> {
         let mut spellings = Spellings::default();
         for table in self.tables.values().flatten() {
             table.schema().fields().iter().for_each(|field| spellings.add_field(field));

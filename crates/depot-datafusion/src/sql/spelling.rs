@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Column, SchemaError};
 use datafusion::error::{DataFusionError, Result};
@@ -150,4 +150,31 @@ pub(super) fn doubt_outer_references(
         unquoted(token).into_iter().for_each(|word| *word = format!("{word}\0{index}"));
     }
     Ok(!spans.is_empty())
+}
+
+/// Whether the statement pairs the columns of two tables by their names.
+pub(super) fn matches_by_name(tokens: &[TokenWithSpan]) -> bool {
+    let is_pairing = |pair: &[TokenWithSpan]| {
+        matches!(
+            [keyword(pair.first()), keyword(pair.last())],
+            [Keyword::NATURAL | Keyword::USING, _] | [Keyword::BY, Keyword::NAME]
+        )
+    };
+    tokens.windows(2).any(is_pairing)
+}
+
+/// For each name that no one table has twice, the last of its spellings in byte order, which is the
+/// lower-case one if there is such.
+pub(super) fn common_spellings(tables: &[SchemaRef]) -> HashMap<String, String> {
+    let (mut common, mut repeated) = (HashMap::<String, String>::new(), Vec::new());
+    for table in tables {
+        let mut own = HashSet::new();
+        for name in table.fields().iter().map(|field| field.name()) {
+            repeated.extend((!own.insert(name.to_lowercase())).then(|| name.to_lowercase()));
+            let chosen = common.entry(name.to_lowercase()).or_default();
+            *chosen = std::mem::take(chosen).max(name.clone());
+        }
+    }
+    common.retain(|lower, _| !repeated.contains(lower));
+    common
 }

@@ -95,9 +95,13 @@ fn alias_length(before: &[TokenWithSpan]) -> Option<usize> {
 pub(super) struct Extract(pub Vec<(String, Clause)>);
 
 impl VisitorMut for Extract {
-    type Break = ();
+    /// A clause that DataFusion would parse and then ignore.
+    type Break = &'static str;
 
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<&'static str> {
+        if let TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } = factor {
+            return ControlFlow::Break("TABLESAMPLE; filter by random() instead");
+        }
         if let TableFactor::Table { name, alias, args: call @ Some(_), .. } = factor
             && let Some(
                 [

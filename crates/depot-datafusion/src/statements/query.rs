@@ -7,7 +7,6 @@ use datafusion::common::{not_impl_err, plan_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
-use datafusion::physical_plan::execute_stream;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 use depot_core::{At, Error, ErrorKind};
@@ -17,7 +16,8 @@ use crate::Output;
 use crate::error::InLake;
 use crate::sql::parse::Parsed;
 use crate::sql::plan::{Planner, Wanted};
-use crate::table::{LakeTable, schema_of};
+use crate::table::LakeTable;
+use crate::unstored::schema_of;
 
 impl Environment<'_> {
     async fn lake_table(&self, wanted: &Wanted) -> Result<Arc<dyn TableProvider>> {
@@ -73,7 +73,7 @@ impl Environment<'_> {
     }
 
     pub(super) async fn stream(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
-        execute_stream(self.state().create_physical_plan(plan).await?, self.state().task_ctx())
+        crate::memory::execute(self.state(), plan).await
     }
 
     pub async fn query(&self, parsed: &Parsed) -> Result<Output> {

@@ -1,0 +1,175 @@
+//! Derived versions that a statement reads and may not store.
+//!
+//! Each is computed once for the statement, into a temporary file, after those that it needs. So a
+//! diamond costs no more than when it is stored, a chain needs no deep stack, and a volatile version
+//! has the same rows wherever the statement names it.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{BufReader, BufWriter};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use depot_core::{DatasetId, DatasetVersion, FieldId, FieldIds, Recipe, Schema, VersionNumber};
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use tempfile::NamedTempFile;
+use tokio::sync::OnceCell;
+
+use crate::error::InLake;
+use crate::scope::Scope;
+
+type Key = (DatasetId, VersionNumber);
+
+fn key(version: &DatasetVersion) -> Key {
+    (version.dataset.id, version.version.number)
+}
+
+/// What one statement has worked out about versions that are only announced.
+#[derive(Debug, Default)]
+pub(crate) struct Unstored {
+    schemas: Mutex<HashMap<Key, Arc<Schema>>>,
+    files: Mutex<HashMap<Key, Arc<OnceCell<Arc<NamedTempFile>>>>>,
+}
+
+/// The recipes of a version and of the versions upstream that are `wanted`, each after its inputs.
+async fn upstream_first(
+    scope: &Scope,
+    version: &DatasetVersion,
+    wanted: impl Fn(&DatasetVersion) -> bool,
+) -> Result<Vec<Recipe>> {
+    let (mut order, mut seen, mut stack) = (Vec::new(), HashSet::new(), vec![(version.clone(), None)]);
+    while let Some((version, expanded)) = stack.pop() {
+        if let Some(recipe) = expanded {
+            order.push(recipe);
+        } else if seen.insert(key(&version)) {
+            let recipe = scope.view.recipe(&version).await.in_lake()?;
+            let inputs: Vec<_> =
+                recipe.inputs.iter().filter(|input| wanted(input)).map(|it| (it.clone(), None)).collect();
+            stack.push((version, Some(recipe)));
+            stack.extend(inputs);
+        }
+    }
+    Ok(order)
+}
+
+/// The schema of a version. Where none is on record, planning its transformation gives it.
+pub(crate) fn schema_of<'a>(
+    scope: &'a Arc<Scope>,
+    version: &'a DatasetVersion,
+) -> futures::future::BoxFuture<'a, Result<Arc<Schema>>> {
+    Box::pin(async move {
+        if let Some(id) = version.version.schema {
+            return scope.view.schema(id).await.in_lake();
+        }
+        let known = |version: &DatasetVersion| scope.unstored.schemas.lock().get(&key(version)).cloned();
+        loop {
+            if let Some(schema) = known(version) {
+                return Ok(schema);
+            }
+            for recipe in
+                upstream_first(scope, version, |it| it.version.schema.is_none() && known(it).is_none()).await?
+            {
+                let schema = match scope.engine.plan(scope, &recipe).await {
+                    Ok(planned) => recipe.schema(planned.schema).await.in_lake()?,
+                    Err(error) => return Err(recipe.fail(crate::plain_error(&error)).await).in_lake(),
+                };
+                scope.unstored.schemas.lock().insert(key(&recipe.version), schema);
+            }
+        }
+    })
+}
+
+/// Computes a version into a file, unless the statement has.
+async fn spool(scope: &Arc<Scope>, version: &DatasetVersion) -> Result<Arc<NamedTempFile>> {
+    let cell = |version: &DatasetVersion| scope.unstored.files.lock().entry(key(version)).or_default().clone();
+    loop {
+        if let Some(file) = cell(version).get() {
+            return Ok(file.clone());
+        }
+        for recipe in
+            upstream_first(scope, version, |it| it.version.stored().is_none() && !cell(it).initialized()).await?
+        {
+            let compute = async || match write(scope, &recipe).await {
+                Ok(file) => Ok(Arc::new(file)),
+                Err(error) => Err(recipe.fail(crate::plain_error(&error)).await).in_lake(),
+            };
+            cell(&recipe.version).get_or_try_init(compute).await?;
+        }
+    }
+}
+
+async fn write(scope: &Arc<Scope>, recipe: &Recipe) -> Result<NamedTempFile> {
+    let (_, mut batches) = scope.engine.run(scope, recipe).await?;
+    let (schema, file) = (schema_of(scope, &recipe.version).await?, NamedTempFile::new()?);
+    let arrow = schema.to_arrow(FieldIds::Without);
+    let mut writer = StreamWriter::try_new(BufWriter::new(file.reopen()?), &arrow)?;
+    while let Some(batch) = batches.try_next().await? {
+        let columns =
+            batch.columns().iter().zip(&schema.fields).map(|(column, field)| depot_core::convert(column, field));
+        writer.write(&RecordBatch::try_new(arrow.clone(), columns.collect::<Result<_, _>>().in_lake()?)?)?;
+    }
+    writer.finish()?;
+    Ok(file)
+}
+
+/// A plan for some of the columns `shown` of a version. Nothing is computed until it runs.
+pub(crate) fn scan(
+    scope: Arc<Scope>,
+    version: DatasetVersion,
+    shown: &Schema,
+    projection: Option<&Vec<usize>>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let indexes = projection.cloned().unwrap_or_else(|| (0..shown.fields.len()).collect());
+    let arrow = Arc::new(shown.to_arrow(FieldIds::Without).project(&indexes)?);
+    let ids = indexes.iter().map(|index| shown.fields[*index].id).collect();
+    let rows = Arc::new(Rows { scope, version, ids, arrow: arrow.clone() });
+    Ok(Arc::new(StreamingTableExec::try_new(arrow, vec![rows], None, [], false, None)?))
+}
+
+#[derive(Debug, Clone)]
+struct Rows {
+    scope: Arc<Scope>,
+    version: DatasetVersion,
+    ids: Vec<FieldId>,
+    arrow: SchemaRef,
+}
+
+impl Rows {
+    fn select(&self, batch: &RecordBatch, stored: &Schema) -> Result<RecordBatch> {
+        let strict = CastOptions { safe: false, ..CastOptions::default() };
+        let columns = self.ids.iter().zip(self.arrow.fields()).map(|(id, field)| {
+            match stored.fields.iter().position(|it| it.id == *id) {
+                Some(place) => cast_with_options(batch.column(place), field.data_type(), &strict),
+                None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+            }
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(self.arrow.clone(), columns.collect::<Result<_, _>>()?, &options)?)
+    }
+}
+
+impl PartitionStream for Rows {
+    fn schema(&self) -> &SchemaRef {
+        &self.arrow
+    }
+
+    fn execute(&self, _context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let this = self.clone();
+        let open = async move {
+            let (file, stored) =
+                (spool(&this.scope, &this.version).await?, schema_of(&this.scope, &this.version).await?);
+            let batches = StreamReader::try_new(BufReader::new(file.reopen()?), None)?;
+            Result::<_>::Ok(futures::stream::iter(batches).map(move |batch| this.select(&batch?, &stored)))
+        };
+        Box::pin(RecordBatchStreamAdapter::new(self.arrow.clone(), futures::stream::once(open).try_flatten()))
+    }
+}
