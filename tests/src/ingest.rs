@@ -94,7 +94,8 @@ async fn a_bad_file_is_named_and_stores_nothing() {
     let mut lake = TestLake::new().await;
     lake.sql("CREATE TABLE t (a INT, b VARCHAR)").await;
     let good = format!("a,b\n{}", "1,x\n".repeat(10_000));
-    let cases: [(&str, &[u8], &str); 13] = [
+    let cases: [(&str, &[u8], &str); 14] = [
+        ("x.csv", b"a;b\n1;2\n", "another separator"),
         ("x.csv", b"", "empty"),
         ("x.csv", b"a,b\n1,2\n1,2,3\n", "line 3 has 3 values"),
         ("x.csv", b"a,b\n1,\"open\n2,x\n", "quote on line 2"),

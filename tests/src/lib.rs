@@ -7,6 +7,7 @@ mod harness;
 mod collection;
 mod commits;
 mod derived;
+mod edits;
 mod graphs;
 mod ingest;
 mod own_context;

@@ -166,7 +166,7 @@ async fn check_records(view: &View, dataset: &Dataset, report: &mut CheckReport)
             inconsistent(format!("file {} of version {} is missing", entry.file, entry.from)),
         )?;
     }
-    for (version, listed) in visible.iter().zip(rows_listed(&entries, &visible)) {
+    for (version, listed) in visible.iter().zip(rows_listed(&entries, &files, &visible)) {
         report.versions += 1;
         let found = DatasetVersion::new(row.clone(), (*version).clone());
         let rows = version.stored().map_or(0, |stored| stored.rows);
@@ -186,13 +186,15 @@ async fn check_records(view: &View, dataset: &Dataset, report: &mut CheckReport)
     Ok(files.into_values().collect())
 }
 
-/// The sum of the row limits of each version's entries.
-fn rows_listed(entries: &[Entry], versions: &[&Version]) -> Vec<i128> {
+/// The sum of the row limits of each version's data files, less those of its delete files.
+fn rows_listed(entries: &[Entry], files: &BTreeMap<FileId, DataFile>, versions: &[&Version]) -> Vec<i128> {
     let place = |number: VersionNumber| versions.partition_point(|version| version.number < number);
     let mut steps = vec![0; versions.len() + 1];
     for entry in entries {
-        steps[place(entry.from)] += i128::from(entry.rows);
-        steps[entry.to.map_or(versions.len(), place)] -= i128::from(entry.rows);
+        let is_delete = files.get(&entry.file).is_some_and(|file| file.target.is_some());
+        let rows = if is_delete { -i128::from(entry.rows) } else { i128::from(entry.rows) };
+        steps[place(entry.from)] += rows;
+        steps[entry.to.map_or(versions.len(), place)] -= rows;
     }
     let mut sum = 0;
     steps.iter_mut().for_each(|step| (sum, *step) = (sum + *step, sum + *step));

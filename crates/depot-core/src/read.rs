@@ -6,14 +6,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use bytes::Bytes;
 use depot_format::checksum::Table;
-use depot_format::{Field, FieldIds, FileStats, Schema, SchemaId, StoredObject};
+use depot_format::{Field, FieldId, FileStats, Schema, SchemaId, StoredObject};
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
-use parquet::arrow::ParquetRecordBatchStreamBuilder;
+use futures::{FutureExt, TryFutureExt};
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
@@ -21,7 +18,6 @@ use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataO
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::schema::types::{SchemaDescriptor, Type as ParquetType, TypePtr};
 
-use crate::conform::{Purpose, conform};
 use crate::error::Cause;
 use crate::{Error, Result, SnapshotFile, View};
 
@@ -41,12 +37,12 @@ impl Footer {
 
 /// One file of a snapshot, for the `parquet` crate to decode.
 ///
-/// It gives the whole file: the caller applies [`SnapshotFile::rows`].
+/// It gives the whole file: the caller applies [`FileReader::selection`].
 #[derive(Debug, Clone)]
 pub struct FileReader {
-    view: View,
-    file: SnapshotFile,
-    schema: Arc<Schema>,
+    pub(crate) view: View,
+    pub(crate) file: SnapshotFile,
+    pub(crate) schema: Arc<Schema>,
     /// Absent for a schema that is not committed.
     schema_id: Option<SchemaId>,
     footer: Option<Arc<Footer>>,
@@ -57,21 +53,7 @@ impl FileReader {
         Self { view, file, schema, schema_id, footer: None }
     }
 
-    /// The rows that count, in the schema of the version.
-    pub(crate) fn batches(self) -> BoxStream<'static, Result<RecordBatch>> {
-        let (this, limit) = (self.clone(), usize::try_from(self.file.rows).unwrap_or(usize::MAX));
-        let (schema, arrow) = (self.schema.clone(), self.schema.to_arrow(FieldIds::Without));
-        let opened = async move {
-            ParquetRecordBatchStreamBuilder::new(self).await?.with_batch_size(8192).with_limit(limit).build()
-        };
-        opened
-            .try_flatten_stream()
-            .map_err(move |error| this.damaged(error))
-            .map(move |batch| conform(&batch?, &schema, &arrow, Purpose::Read))
-            .boxed()
-    }
-
-    fn damaged(&self, error: ParquetError) -> Error {
+    pub(crate) fn damaged(&self, error: ParquetError) -> Error {
         Error::find(&error).cloned().unwrap_or_else(|| {
             let object = self.file.file.object.as_ref();
             let path = object.map_or_else(|| self.file.name(), |object| self.view.shared().storage.locate(&object.key));
@@ -179,6 +161,7 @@ fn rename(node: &TypePtr, fields: &[&Field]) -> Result<TypePtr, ParquetError> {
     let info = node.get_basic_info();
     let name = match info.has_id().then(|| fields.iter().find(|field| field.id.0 == info.id())) {
         Some(Some(field)) => field.name.clone(),
+        Some(None) if info.id() == FieldId::ROW_ID.0 => crate::rows::ROW_ID.to_owned(),
         Some(None) => format!("\0{}", info.id()),
         None => info.name().to_owned(),
     };
@@ -214,7 +197,7 @@ fn without_nan_bounds(
     let may_have_nan = |index: &usize| {
         let column = written.column(*index);
         let info = column.self_type().get_basic_info();
-        let known = info.has_id().then(|| stats.columns.get(&depot_format::FieldId(info.id()))).flatten();
+        let known = info.has_id().then(|| stats.columns.get(&FieldId(info.id()))).flatten();
         matches!(column.physical_type(), FLOAT | DOUBLE) && known.is_none_or(|known| known.nans > 0)
     };
     let columns: Vec<usize> = (0..written.num_columns()).filter(may_have_nan).collect();

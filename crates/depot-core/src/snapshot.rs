@@ -9,6 +9,8 @@ use depot_catalog::Txn;
 use depot_format::{DataFile, Digest, FileStats, Predicate, Schema, SchemaId};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use roaring::RoaringTreemap;
+use tokio::sync::OnceCell;
 
 use crate::error::Cause;
 use crate::read::FileReader;
@@ -18,7 +20,7 @@ use crate::{DatasetVersion, Result, View};
 /// The immutable list of files that holds a version. They stay readable while it lives.
 #[derive(Debug, Clone)]
 pub struct Snapshot {
-    view: View,
+    pub(crate) view: View,
     version: DatasetVersion,
     /// Absent once the files are read with other names than the version's.
     schema_id: Option<SchemaId>,
@@ -33,9 +35,31 @@ pub struct SnapshotFile {
     pub(crate) rows: u64,
     /// An inlined file, encoded as Parquet so that there is one way to read a file.
     pub(crate) inlined: Option<Bytes>,
+    pub(crate) deletes: Vec<SnapshotFile>,
+    /// The positions in those, once they have been read.
+    pub(crate) deleted: Arc<OnceCell<Arc<RoaringTreemap>>>,
 }
 
 impl SnapshotFile {
+    pub(crate) fn new(file: DataFile, rows: u64, inlined: Option<Bytes>) -> Self {
+        Self { file: Arc::new(file), rows, inlined, deletes: Vec::new(), deleted: Arc::default() }
+    }
+
+    /// Its id in the lake.
+    pub fn id(&self) -> i64 {
+        self.file.id.0
+    }
+
+    /// The files that hold the positions of its deleted rows.
+    pub fn deletes(&self) -> &[SnapshotFile] {
+        &self.deletes
+    }
+
+    /// How many of its rows count and are not deleted.
+    pub fn live_rows(&self) -> u64 {
+        self.rows.saturating_sub(self.deletes.iter().map(|delete| delete.rows).sum())
+    }
+
     /// How many of the file's first rows count.
     pub fn rows(&self) -> u64 {
         self.rows
@@ -58,7 +82,9 @@ impl SnapshotFile {
     }
 
     pub(crate) fn memory_size(&self) -> usize {
-        256 + 160 * self.file.stats.columns.len() + self.inlined.as_ref().map_or(0, Bytes::len)
+        256 + 160 * self.file.stats.columns.len()
+            + self.inlined.as_ref().map_or(0, Bytes::len)
+            + self.deletes.iter().map(|delete| delete.memory_size() + 2 * delete.rows as usize).sum::<usize>()
     }
 }
 
@@ -107,11 +133,6 @@ pub(crate) async fn load_files(txn: &mut Txn, found: &DatasetVersion) -> Result<
     let version = &found.version;
     let mut entries = txn.entries_at(version.dataset, version.branch, version.number).await?;
     entries.sort_by_key(|entry| entry.file);
-    let (listed, expected) =
-        (entries.iter().map(|entry| entry.rows).sum::<u64>(), version.stored().map_or(0, |it| it.rows));
-    if listed != expected {
-        return Err(Cause::Inconsistent(format!("{found} has {expected} rows, but its files have {listed}")).into());
-    }
     let records = txn.files(&entries.iter().map(|entry| entry.file).collect::<Vec<_>>()).await?;
     let mut records: HashMap<_, _> = records.into_iter().map(|file| (file.id, file)).collect();
     let mut files = Vec::with_capacity(entries.len());
@@ -124,7 +145,19 @@ pub(crate) async fn load_files(txn: &mut Txn, found: &DatasetVersion) -> Result<
             file.stats = FileStats::of(&batch);
             inlined = Some(inline::to_parquet(&batch)?);
         }
-        files.push(SnapshotFile { file: Arc::new(file), rows: entry.rows, inlined });
+        files.push(SnapshotFile::new(file, entry.rows, inlined));
+    }
+    let (deletes, mut files): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.file.target.is_some());
+    for delete in deletes {
+        let target = files.binary_search_by_key(&delete.file.target, |file| Some(file.file.id));
+        let target =
+            target.map_err(|_| Cause::Inconsistent(format!("{found} deletes from a file that it does not have")))?;
+        files[target].deletes.push(delete);
+    }
+    let (listed, expected) =
+        (files.iter().map(SnapshotFile::live_rows).sum::<u64>(), version.stored().map_or(0, |it| it.rows));
+    if listed != expected {
+        return Err(Cause::Inconsistent(format!("{found} has {expected} rows, but its files have {listed}")).into());
     }
     Ok(files.into())
 }
@@ -177,7 +210,7 @@ impl Snapshot {
 
     /// The same version with every file in storage, for an engine that reads files by itself.
     pub async fn published(self) -> Result<Snapshot> {
-        if self.files.iter().all(|file| file.inlined.is_none()) {
+        if self.files.iter().flat_map(|file| file.deletes.iter().chain([file])).all(|file| file.inlined.is_none()) {
             return Ok(self);
         }
         self.view.lake().publish().await?;

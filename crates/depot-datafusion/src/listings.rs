@@ -120,7 +120,7 @@ pub fn files(snapshot: &Snapshot) -> Result<RecordBatch> {
         .maybe_text("path", |it| snapshot.locate(it))
         .int("rows", |it| it.rows())
         .int("bytes", |it| it.bytes())
-        .texts("delete_paths", |_| Vec::new())
+        .texts("delete_paths", |it| it.deletes().iter().filter_map(|delete| snapshot.locate(delete)).collect())
         .finish()
 }
 

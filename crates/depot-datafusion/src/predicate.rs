@@ -1,8 +1,17 @@
 //! From DataFusion's filters to the lake's predicates, which may match more rows but never fewer.
 
-use datafusion::common::ScalarValue;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::cast::as_boolean_array;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::error::Result;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
-use depot_core::{Comparison, Field, FieldIds, Predicate, Scalar, Schema};
+use datafusion::physical_expr::create_physical_expr;
+use depot_core::{Comparison, Field, FieldIds, Predicate, RowFilter, Scalar, Schema};
 
 pub(crate) fn translate(filter: &Expr, schema: &Schema) -> Predicate {
     try_translate(filter, schema).unwrap_or(Predicate::Any)
@@ -82,4 +91,20 @@ fn comparison(operator: Operator) -> Option<Comparison> {
         Operator::GtEq => Comparison::GtEq,
         _ => return None,
     })
+}
+
+/// The rows that a scan with these filters reads, or `None` if that is all of them.
+pub(crate) fn row_filter(filters: &[Expr], schema: &Arc<Schema>) -> Option<RowFilter> {
+    let is_on_data = |filter: &&Expr| {
+        filter.column_refs().iter().all(|column| schema.fields.iter().any(|it| it.name == column.name))
+    };
+    let filter = conjunction(filters.iter().filter(is_on_data).cloned().map(unnormalize_col))?;
+    let predicate = translate(&filter, schema);
+    let matches_any = move |batch: &RecordBatch| -> Result<bool> {
+        let columns = DFSchema::try_from(batch.schema())?;
+        let filter = create_physical_expr(&filter, &columns, &ExecutionProps::new(), &Default::default())?;
+        Ok(as_boolean_array(&filter.evaluate(batch)?.into_array(batch.num_rows())?)?.true_count() > 0)
+    };
+    // A row on which the filter fails would have changed the outcome too.
+    Some(RowFilter::new(schema.clone(), predicate, move |batch| matches_any(batch).unwrap_or(true)))
 }

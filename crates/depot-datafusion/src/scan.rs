@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field as ArrowField, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics, internal_datafusion_err};
@@ -12,39 +12,58 @@ use datafusion::datasource::physical_plan::{
     FileGroup, FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource,
 };
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::table_schema::TableSchema;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use depot_core::{Field, FileReader, Predicate, Scalar, Snapshot, SnapshotFile};
-use parquet::arrow::arrow_reader::RowSelector;
+use futures::{StreamExt, TryStreamExt};
+use parquet::arrow::RowNumber;
 use parquet::arrow::async_reader::AsyncFileReader;
 
+use crate::error::InLake;
 use crate::scope::Scope;
 
 /// Files smaller than this together are not worth a partition each.
 const BYTES_PER_PARTITION: u64 = 1 << 20;
 
-pub(crate) fn scan(
+/// The columns that give the place of a row.
+pub(crate) const FILE: &str = "_depot_file";
+pub(crate) const POSITION: &str = "_depot_position";
+
+pub(crate) fn table_schema(columns: SchemaRef, with_places: bool) -> TableSchema {
+    let builder = TableSchema::builder(columns);
+    if !with_places {
+        return builder.build();
+    }
+    let [file, position] = [FILE, POSITION].map(|name| ArrowField::new(name, DataType::Int64, false));
+    builder
+        .with_table_partition_cols(vec![file])
+        .with_virtual_columns(vec![position.with_extension_type(RowNumber)])
+        .build()
+}
+
+pub(crate) async fn scan(
     state: &dyn Session,
     scope: Arc<Scope>,
     snapshot: &Snapshot,
-    arrow: SchemaRef,
+    columns: TableSchema,
     projection: Option<&Vec<usize>>,
     predicate: &Predicate,
     limit: Option<usize>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let mut rows = 0;
+    let (arrow, mut rows) = (columns.table_schema().clone(), 0);
     let is_needed = |file: &&SnapshotFile| {
         let is_needed = limit.is_none_or(|limit| rows < limit as u64);
-        rows += file.rows();
+        rows += file.live_rows();
         is_needed
     };
     let files: Vec<&SnapshotFile> = snapshot.files_matching(predicate).take_while(is_needed).collect();
 
     let mut statistics = Statistics::new_unknown(&arrow);
     let bytes: u64 = files.iter().map(|file| file.bytes()).sum();
-    statistics.num_rows = Precision::Exact(files.iter().map(|file| file.rows() as usize).sum());
+    statistics.num_rows = Precision::Exact(files.iter().map(|file| file.live_rows() as usize).sum());
     statistics.total_byte_size = Precision::Inexact(bytes as usize);
     for (index, field) in snapshot.schema().fields.iter().enumerate() {
         if projection.is_none_or(|projection| projection.contains(&index)) {
@@ -55,12 +74,14 @@ pub(crate) fn scan(
 
     let worthwhile = (bytes / BYTES_PER_PARTITION) as usize + files.len() / 16;
     let partitions = if limit.is_some() { 1 } else { worthwhile.clamp(1, state.config().target_partitions().max(1)) };
+    let with_places = !columns.table_partition_cols().is_empty();
+    let prepared: Vec<_> = files.iter().map(|file| partitioned(snapshot, file, with_places)).collect();
     let mut groups =
-        FileGroup::new(files.iter().map(|file| partitioned(snapshot, file)).collect()).split_files(partitions);
+        FileGroup::new(futures::stream::iter(prepared).buffered(16).try_collect().await?).split_files(partitions);
     if groups.is_empty() {
         groups.push(FileGroup::default());
     }
-    let source = ParquetSource::new(arrow)
+    let source = ParquetSource::new(columns)
         .with_table_parquet_options(state.default_table_options().parquet)
         .with_parquet_file_reader_factory(Arc::new(Readers { _scope: scope }));
     // The readers reach storage by themselves, so any store that every context has will do.
@@ -72,15 +93,13 @@ pub(crate) fn scan(
     Ok(DataSourceExec::from_data_source(config.build()))
 }
 
-fn partitioned(snapshot: &Snapshot, file: &SnapshotFile) -> PartitionedFile {
-    let whole = PartitionedFile::new(file.name(), file.bytes()).with_extension(snapshot.reader(file));
-    match file.stats().rows - file.rows() {
-        0 => whole,
-        beyond => {
-            let selection = vec![RowSelector::select(file.rows() as usize), RowSelector::skip(beyond as usize)];
-            whole.with_extension(ParquetRowSelection::new(selection.into()))
-        }
+async fn partitioned(snapshot: &Snapshot, file: &SnapshotFile, with_places: bool) -> Result<PartitionedFile> {
+    let (reader, mut found) = (snapshot.reader(file), PartitionedFile::new(file.name(), file.bytes()));
+    if file.live_rows() < file.stats().rows {
+        found = found.with_extension(ParquetRowSelection::new(reader.selection().await.in_lake()?));
     }
+    let place = with_places.then(|| ScalarValue::from(file.id()));
+    Ok(found.with_partition_values(place.into_iter().collect()).with_extension(reader))
 }
 
 /// DataFusion answers queries from exact statistics, so a figure is exact only if it is certain.
@@ -90,7 +109,7 @@ fn column_statistics(files: &[&SnapshotFile], field: &Field, kind: &DataType) ->
     for file in files {
         let stats = file.stats().columns.get(&field.id)?;
         nulls += stats.nulls as usize;
-        is_whole &= file.rows() == file.stats().rows;
+        is_whole &= file.live_rows() == file.stats().rows;
         is_tight &= !stats.loose;
         is_bounded &= stats.nans == 0;
         match (&stats.min, &stats.max) {

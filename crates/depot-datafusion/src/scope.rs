@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use chrono::{DateTime, Utc};
 use datafusion::catalog::Session;
 use datafusion::error::Result;
-use depot_core::{DatasetVersion, Lake, Transaction, View};
+use depot_core::{DatasetVersion, Lake, RowFilter, Transaction, View};
 use parking_lot::Mutex;
 
 use crate::SqlEngine;
@@ -20,7 +20,7 @@ pub(crate) struct Scope {
     /// Whether reading a derived version stores it. Otherwise it is computed for this statement alone.
     pub stores: bool,
     pub unstored: Unstored,
-    reads: Mutex<Vec<DatasetVersion>>,
+    reads: Mutex<Vec<(DatasetVersion, Option<RowFilter>)>>,
 }
 
 impl Scope {
@@ -34,14 +34,19 @@ impl Scope {
         }
     }
 
-    /// Notes that the statement has read the newest version of a dataset.
-    pub fn record_read(&self, version: &DatasetVersion) {
-        self.reads.lock().push(version.clone());
+    /// Notes that the statement has read the newest version of a dataset: all its rows, or those that match.
+    pub fn record_read(&self, version: &DatasetVersion, filter: Option<RowFilter>) {
+        self.reads.lock().push((version.clone(), filter));
     }
 
     /// Makes a transaction conflict with any change to what the statement has read.
     pub fn pass_reads(&self, transaction: &mut Transaction) {
-        self.reads.lock().iter().for_each(|read| transaction.record_read(read));
+        for (version, filter) in self.reads.lock().iter() {
+            match filter {
+                Some(filter) => transaction.record_filtered_read(version, filter.clone()),
+                None => transaction.record_read(version),
+            }
+        }
     }
 }
 

@@ -14,8 +14,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use depot_core::{At, DatasetVersion, FieldIds, Predicate, Schema, Selector};
 
 use crate::error::InLake;
-use crate::predicate::translate;
-use crate::scan::scan;
+use crate::predicate::{row_filter, translate};
+use crate::scan::{scan, table_schema};
 use crate::scope::{Scope, Scopes};
 use crate::sink::LakeSink;
 use crate::unstored::{self, schema_of};
@@ -50,6 +50,11 @@ impl LakeTable {
     ) -> Result<Self> {
         let schema = schema_of(scope, version).await?;
         Ok(Self { binding: Binding::Following { scopes, selector }, arrow: schema.to_arrow(FieldIds::Without), schema })
+    }
+
+    /// The same table, with two more columns that say where each row is.
+    pub fn with_places(self) -> Self {
+        Self { arrow: table_schema(self.arrow, true).table_schema().clone(), ..self }
     }
 
     async fn bind(&self, state: &dyn Session) -> Result<(Arc<Scope>, DatasetVersion, bool)> {
@@ -94,7 +99,7 @@ impl TableProvider for LakeTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (scope, version, is_newest) = self.bind(state).await?;
         if is_newest {
-            scope.record_read(&version);
+            scope.record_read(&version, row_filter(filters, &self.schema));
         }
         // A transformation is shown the dropped columns that it did not use, and must not read them.
         let present = schema_of(&scope, &version).await?;
@@ -112,7 +117,9 @@ impl TableProvider for LakeTable {
             }
         };
         let predicate = Predicate::And(filters.iter().map(|filter| translate(filter, &self.schema)).collect());
-        scan(state, scope, &snapshot, self.arrow.clone(), projection, &predicate, limit.filter(|_| filters.is_empty()))
+        let columns =
+            table_schema(self.schema.to_arrow(FieldIds::Without), self.arrow.fields().len() > self.schema.fields.len());
+        scan(state, scope, &snapshot, columns, projection, &predicate, limit.filter(|_| filters.is_empty())).await
     }
 
     async fn insert_into(

@@ -51,6 +51,11 @@ fn names(header: &StringRecord) -> Result<Vec<String>, BoxError> {
     let name =
         |(index, name): (usize, &str)| if name.is_empty() { format!("column{}", index + 1) } else { name.to_owned() };
     let names: Vec<String> = header.iter().enumerate().map(name).collect();
+    if let [only] = names.as_slice()
+        && only.contains([';', '\t', '|'])
+    {
+        return Err(format!("its header {only:?} seems to have another separator than its format's").into());
+    }
     let mut seen = std::collections::HashSet::new();
     match names.iter().find(|name| !seen.insert(*name)) {
         Some(name) => Err(format!("its header names two columns {name:?}").into()),

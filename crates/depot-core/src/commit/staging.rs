@@ -173,7 +173,7 @@ impl<'a> Staging<'a> {
     }
 
     /// Refuses files whose lease is gone, because garbage collection may have deleted them.
-    pub async fn check_leases(&mut self, files: &[NewFile]) -> Result<()> {
+    pub async fn check_leases(&mut self, files: impl IntoIterator<Item = &NewFile>) -> Result<()> {
         let mut needed = BTreeSet::new();
         for file in files {
             if let Body::Object(_, object) = &file.body {
@@ -189,7 +189,8 @@ impl<'a> Staging<'a> {
 
     /// Adds a file to `version` and, unless `only` is set, to those that follow it.
     pub fn add_file(&mut self, version: &Version, schema: SchemaId, new: &NewFile, only: bool) {
-        let file = new.record(FileId(self.next_id()), schema, self.state.counters.next_row_id);
+        let first_row_id = if new.target.is_none() { self.state.counters.next_row_id } else { 0 };
+        let file = new.record(FileId(self.next_id()), schema, first_row_id);
         let (row_ids, inline_bytes) = match &new.body {
             Body::Object(_, object) => {
                 self.objects.push(object.clone());
@@ -200,7 +201,9 @@ impl<'a> Staging<'a> {
                 (inline::FILE_ROWS.max(new.stats.rows), chunk.len() as u64)
             }
         };
-        self.state.counters.next_row_id = self.state.counters.next_row_id.saturating_add_unsigned(row_ids);
+        if new.target.is_none() {
+            self.state.counters.next_row_id = first_row_id.saturating_add_unsigned(row_ids);
+        }
         let (from, to) = (version.number, only.then(|| version.number.next()));
         let entry =
             Entry { dataset: version.dataset, branch: version.branch, file: file.id, from, to, rows: new.stats.rows };
@@ -214,7 +217,8 @@ impl<'a> Staging<'a> {
         let Body::Chunk(chunk) = &new.body else { return Ok(false) };
         let sealed = self.state.sealed.max(run_start(self.stamp.commit));
         let open = self.txn.open_files(version.dataset, version.branch, sealed).await?.into_iter().find(|open| {
-            (open.file.schema, open.file.target, open.entry.rows) == (schema, None, open.file.stats.rows)
+            (open.file.schema, open.file.target, open.entry.rows) == (schema, new.target, open.file.stats.rows)
+                && open.file.stats.columns.keys().eq(new.stats.columns.keys())
                 && open.entry.rows + new.stats.rows <= inline::FILE_ROWS
                 && open.inline_bytes + chunk.len() as u64 <= inline::FILE_BYTES
                 && self.files.iter().all(|(file, _)| file.id != open.file.id)

@@ -2,6 +2,7 @@
 //!
 //! Files are written first, outside any lock. Each dataset that is changed gets one new version.
 
+mod conflicts;
 mod stage;
 
 use std::collections::BTreeMap;
@@ -10,16 +11,20 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use depot_format::{
-    CommitId, DEFAULT_NAMESPACE, Dataset, DatasetId, DatasetKind, DatasetName, Input, Schema, Strength, VersionNumber,
-    check_word,
+    CommitId, DEFAULT_NAMESPACE, Dataset, DatasetId, DatasetKind, DatasetName, FileId, Input, Schema, Strength,
+    VersionNumber, check_word,
 };
 use futures::{Stream, StreamExt};
 
+use self::conflicts::Read;
+pub use self::conflicts::RowFilter;
 use crate::error::Cause;
 use crate::read::FileReader;
 use crate::snapshot::digest;
 use crate::write::NewFile;
+use crate::write::edit::Deletion;
 use crate::{DataWriter, DatasetVersion, ErrorKind, Lake, Listing, Result, View, Written};
+use crate::{Edited, RowEditor, Snapshot};
 
 /// How many times [`Lake::retrying`] runs its work.
 const TRIES: u32 = 24;
@@ -34,7 +39,7 @@ pub struct Transaction {
     drops: Vec<(Dataset, Dependents)>,
     drafts: BTreeMap<DatasetName, Draft>,
     /// The newest versions that the changes were computed from.
-    reads: BTreeMap<DatasetId, (DatasetName, VersionNumber)>,
+    reads: BTreeMap<DatasetId, Read>,
     message: Option<String>,
     key: Option<String>,
 }
@@ -111,6 +116,11 @@ struct Draft {
     dependents: Dependents,
     is_cleared: bool,
     files: Vec<NewFile>,
+    /// The rows that an editor has worked on.
+    edited: Option<Snapshot>,
+    deletes: BTreeMap<FileId, Deletion>,
+    /// How many of the deleted rows are in `files` again.
+    updated: u64,
     definition: Option<Definition>,
 }
 
@@ -154,7 +164,18 @@ impl Transaction {
 
     /// Makes the commit conflict if this version, newest in the view, is no longer the newest.
     pub fn record_read(&mut self, read: &DatasetVersion) {
-        self.reads.insert(read.dataset.id, (read.dataset.name.clone(), read.version.number));
+        self.reads.insert(read.dataset.id, Read { version: read.clone(), filters: None });
+    }
+
+    /// Makes the commit conflict if a row that matches has been added, changed or removed since this
+    /// version, which is the newest in the view.
+    pub fn record_filtered_read(&mut self, read: &DatasetVersion, filter: RowFilter) {
+        self.filters(read).into_iter().for_each(|filters| filters.push(filter.clone()));
+    }
+
+    fn filters(&mut self, read: &DatasetVersion) -> Option<&mut Vec<RowFilter>> {
+        let new = || Read { version: read.clone(), filters: Some(Vec::new()) };
+        self.reads.entry(read.dataset.id).or_insert_with(new).filters.as_mut()
     }
 
     pub async fn has_namespace(&self, name: &str) -> Result<bool> {
@@ -240,8 +261,18 @@ impl Transaction {
         schema.validate()?;
         let is_reshaped = before.as_deref() != Some(&schema);
         let schema = Arc::new(schema);
-        let draft =
-            Draft { base, schema, is_reshaped, dependents, is_cleared: true, files: Vec::new(), definition: None };
+        let draft = Draft {
+            base,
+            schema,
+            is_reshaped,
+            dependents,
+            is_cleared: true,
+            files: Vec::new(),
+            edited: None,
+            deletes: BTreeMap::new(),
+            updated: 0,
+            definition: None,
+        };
         Ok(self.drafts.entry(name.clone()).insert_entry(draft).into_mut())
     }
 
@@ -281,6 +312,9 @@ impl Transaction {
                 dependents: Dependents::Refuse,
                 is_cleared: false,
                 files: Vec::new(),
+                edited: None,
+                deletes: BTreeMap::new(),
+                updated: 0,
                 definition: None,
             };
             self.drafts.insert(name.clone(), draft);
@@ -334,10 +368,42 @@ impl Transaction {
         self.append(name, writer.finish().await?).await
     }
 
+    async fn unedited(&mut self, name: &DatasetName) -> Result<&mut Draft> {
+        let draft = self.table(name).await?;
+        if draft.is_cleared || draft.edited.is_some() {
+            return Err(
+                Cause::Refused(format!("this transaction has already replaced or edited the rows of {name}")).into()
+            );
+        }
+        Ok(draft)
+    }
+
+    /// An editor of the rows that a table has in the view. Give what it did to [`Transaction::apply`],
+    /// once for each table.
+    pub async fn editor(&mut self, name: &DatasetName) -> Result<RowEditor> {
+        self.unedited(name).await?;
+        Ok(RowEditor::new(self.view.snapshot(&self.view.resolve(&name.clone().into()).await?).await?))
+    }
+
+    /// Takes the changes of an editor. The commit conflicts if another has changed one of the same rows.
+    pub async fn apply(&mut self, name: &DatasetName, edited: Edited) -> Result<()> {
+        let Edited { snapshot, files, deletes, updated } = edited;
+        if !std::ptr::eq(snapshot.view.state(), self.view.state()) || snapshot.version().dataset.name != *name {
+            return Err(
+                Cause::Refused(format!("these changes were not made to {name} as this transaction has it")).into()
+            );
+        }
+        self.filters(snapshot.version());
+        let draft = self.unedited(name).await?;
+        draft.files.extend(files);
+        (draft.edited, draft.deletes, draft.updated) = (Some(snapshot), deletes, updated);
+        Ok(())
+    }
+
     /// Removes all the rows of a table, those appended so far included.
     pub async fn clear(&mut self, name: &DatasetName) -> Result<()> {
         let draft = self.table(name).await?;
-        (draft.is_cleared, draft.files) = (true, Vec::new());
+        (draft.is_cleared, draft.files, draft.deletes, draft.updated) = (true, Vec::new(), BTreeMap::new(), 0);
         Ok(())
     }
 

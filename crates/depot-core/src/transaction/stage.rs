@@ -1,23 +1,26 @@
 //! Validating a transaction against the latest commit, and turning it into changes.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use async_trait::async_trait;
 use depot_format::{
-    Binding, BranchId, Content, Dataset, DatasetId, DatasetKind, DatasetName, Entry, Input, Key, Language, Namespace,
-    Producer, Record, Schema, Stored, Transformation, TransformationId, Version,
+    Binding, BranchId, Content, Dataset, DatasetId, DatasetKind, DatasetName, Entry, FileId, Input, Key, Language,
+    Namespace, Producer, Record, Schema, Stored, Transformation, TransformationId, Version,
 };
 
 use super::{Committed, DatasetChange, Definition, Dependents, Draft, Transaction};
 use crate::commit::announce::{Causes, announce};
 use crate::commit::{Operation, Staging};
 use crate::error::{Cause, Readers, list};
-use crate::{Error, Result};
+use crate::write::NewFile;
+use crate::{Error, Result, SnapshotFile};
 
 #[async_trait]
 impl Operation for Transaction {
     type Output = Committed;
 
     fn has_objects(&self) -> bool {
-        self.drafts.values().flat_map(|draft| &draft.files).any(|file| file.is_object())
+        self.drafts.values().flat_map(Draft::new_files).any(|file| file.is_object())
     }
 
     async fn stage(&self, staging: &mut Staging<'_>) -> Result<Committed> {
@@ -79,7 +82,28 @@ fn made(version: &Version) -> String {
 
 impl Draft {
     fn has_changes(&self) -> bool {
-        self.is_cleared || self.is_reshaped || !self.files.is_empty()
+        self.is_cleared || self.is_reshaped || self.new_files().next().is_some()
+    }
+
+    fn is_all_updates(&self) -> bool {
+        self.files.iter().map(|file| file.stats.rows).sum::<u64>() == self.updated
+    }
+
+    fn new_files(&self) -> impl Iterator<Item = &NewFile> {
+        self.files.iter().chain(self.deletes.values().flat_map(|deletion| &deletion.files))
+    }
+
+    /// The files among `entries` that lose their last row, and their delete files.
+    fn emptied(&self, entries: &[Entry]) -> BTreeSet<FileId> {
+        let limits: BTreeMap<FileId, u64> = entries.iter().map(|entry| (entry.file, entry.rows)).collect();
+        let files = self.emptied_in_view().filter(|file| limits.get(&file.file.id) == Some(&file.rows()));
+        files.flat_map(|file| file.deletes().iter().chain([file])).map(|file| file.file.id).collect()
+    }
+
+    /// Another commit may have appended to one of these since.
+    fn emptied_in_view(&self) -> impl Iterator<Item = &SnapshotFile> {
+        let files = self.edited.iter().flat_map(|snapshot| snapshot.files());
+        files.filter(|file| self.deletes.get(&file.file.id).is_some_and(|it| it.positions.len() == file.live_rows()))
     }
 }
 
@@ -88,10 +112,13 @@ impl Transaction {
         if staging.state.head == self.view.head() {
             return Ok(());
         }
-        for (id, (name, read)) in &self.reads {
-            let ours = format!("read version {read} of {name}");
+        for (id, read) in &self.reads {
+            let (name, number) = (&read.version.dataset.name, read.version.version.number);
+            let ours = format!("read version {number} of {name}");
             current(staging, *id, &ours).await?;
-            if let Some(newest) = staging.newest(*id).await?.filter(|newest| newest.number != *read) {
+            if let Some(newest) = staging.newest(*id).await?.filter(|newest| newest.number != number)
+                && read.is_outdated_by(&newest, self.drafts.get(name), &self.view, staging).await?
+            {
                 return Err(conflict(ours, made(&newest)));
             }
         }
@@ -134,14 +161,20 @@ impl Transaction {
             return Ok(if define(staging, dataset, draft, definition, causes).await? { new } else { unchanged });
         }
         let before = parent.as_ref().and_then(Version::stored).map_or(0, |stored| stored.rows);
-        let (added, removed) =
-            (draft.files.iter().map(|file| file.stats.rows).sum(), if draft.is_cleared { before } else { 0 });
+        let deleted = draft.deletes.values().map(|deletion| deletion.positions.len()).sum();
+        let (added, removed): (u64, u64) =
+            (draft.files.iter().map(|file| file.stats.rows).sum(), if draft.is_cleared { before } else { deleted });
         if !draft.is_reshaped && (added, removed) == (0, 0) {
             return Ok(unchanged);
         }
         causes.changed.insert(dataset.id, draft.is_reshaped);
         self.write_table(staging, dataset, parent, draft, before - removed + added).await?;
-        Ok(DatasetChange { added, removed, ..new })
+        Ok(DatasetChange {
+            added: added - draft.updated,
+            changed: draft.updated,
+            removed: removed - draft.updated,
+            ..new
+        })
     }
 
     async fn new_dataset(&self, staging: &mut Staging<'_>, name: &DatasetName, draft: &Draft) -> Result<Dataset> {
@@ -175,11 +208,14 @@ impl Transaction {
         draft: &Draft,
         rows: u64,
     ) -> Result<()> {
-        staging.check_leases(&draft.files).await?;
-        let operation = match parent {
+        staging.check_leases(draft.new_files().collect::<Vec<_>>()).await?;
+        let operation = match &parent {
             None => "create",
             Some(_) if draft.is_cleared => "replace",
-            Some(_) => "insert",
+            Some(_) if draft.deletes.is_empty() => "insert",
+            Some(_) if draft.files.is_empty() => "delete",
+            Some(parent) if parent.stored().is_some_and(|it| it.rows == rows) && draft.is_all_updates() => "update",
+            Some(_) => "merge",
         };
         let mut version = staging.next_version(&dataset, operation);
         let schema = match parent.as_ref().and_then(|parent| parent.schema).filter(|_| !draft.is_reshaped) {
@@ -189,13 +225,19 @@ impl Transaction {
         version.schema = Some(schema);
         version.message.clone_from(&self.message);
         version.content = Content::Stored(Stored { rows, time: staging.stamp.time, by: None, engine: None });
-        if let Some(parent) = parent.as_ref().filter(|_| draft.is_cleared) {
-            for entry in staging.txn.entries_at(parent.dataset, parent.branch, parent.number).await? {
+        let mut closed = BTreeSet::new();
+        if let Some(parent) = parent.as_ref().filter(|_| draft.is_cleared || draft.emptied_in_view().count() > 0) {
+            let entries = staging.txn.entries_at(parent.dataset, parent.branch, parent.number).await?;
+            closed = draft.emptied(&entries);
+            for entry in entries.into_iter().filter(|entry| draft.is_cleared || closed.contains(&entry.file)) {
                 staging.put(Record::Entry(Entry { to: Some(version.number), ..entry }));
             }
         }
-        for (index, file) in draft.files.iter().enumerate() {
-            if draft.is_cleared || index > 0 || !staging.extend_file(&version, schema, file).await? {
+        let may_extend = !draft.is_cleared && closed.is_empty();
+        for (index, file) in draft.new_files().enumerate().collect::<Vec<_>>() {
+            let is_moot = file.target.is_some_and(|target| closed.contains(&target));
+            // Each try is a query, and a large commit gains nothing by them.
+            if !(is_moot || may_extend && index < 4 && staging.extend_file(&version, schema, file).await?) {
                 staging.add_file(&version, schema, file, false);
             }
         }

@@ -1,5 +1,6 @@
 //! Turning a stream of rows into files, before any commit names them.
 
+pub(crate) mod edit;
 pub(crate) mod inline;
 pub(crate) mod object;
 
@@ -47,6 +48,8 @@ pub struct Written {
 pub(crate) struct NewFile {
     pub stats: FileStats,
     pub body: Body,
+    /// For a delete file, the file that it deletes from.
+    pub target: Option<FileId>,
 }
 
 #[derive(Debug, Clone)]
@@ -71,7 +74,15 @@ impl NewFile {
             Body::Object(object, _) => Some(object.clone()),
             Body::Chunk(_) => None,
         };
-        DataFile { id, object, target: None, schema, first_row_id, partition: Vec::new(), stats: self.stats.clone() }
+        DataFile {
+            id,
+            object,
+            target: self.target,
+            schema,
+            first_row_id,
+            partition: Vec::new(),
+            stats: self.stats.clone(),
+        }
     }
 
     /// The file in a form that can be read before it is committed.
@@ -85,7 +96,7 @@ impl NewFile {
                 )?)
             }
         };
-        Ok(SnapshotFile { file: Arc::new(self.record(FileId(0), SchemaId(0), 0)), rows: self.stats.rows, inlined })
+        Ok(SnapshotFile::new(self.record(FileId(0), SchemaId(0), 0), self.stats.rows, inlined))
     }
 }
 
@@ -179,7 +190,7 @@ impl DataWriter {
     async fn roll_over(&mut self) -> Result<()> {
         if let Some((writer, stats)) = self.open.take() {
             let (stored, pending) = writer.finish().await?;
-            self.files.push(NewFile { stats, body: Body::Object(stored, pending) });
+            self.files.push(NewFile { stats, body: Body::Object(stored, pending), target: None });
         }
         Ok(())
     }
@@ -191,7 +202,9 @@ impl DataWriter {
             let batch = concat_batches(&self.arrow, &held)?;
             match inline::encode(&batch)? {
                 chunk if chunk.len() > inline::CHUNK_BYTES => self.store(&batch).await?,
-                chunk => self.files.push(NewFile { stats: FileStats::of(&batch), body: Body::Chunk(chunk) }),
+                chunk => {
+                    self.files.push(NewFile { stats: FileStats::of(&batch), body: Body::Chunk(chunk), target: None })
+                }
             }
         }
         self.roll_over().await?;

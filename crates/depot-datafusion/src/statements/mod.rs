@@ -3,8 +3,10 @@
 
 mod create;
 mod drop;
+mod edit;
 mod insert;
 mod query;
+mod rewrite;
 mod values;
 
 use std::sync::{Arc, OnceLock};
@@ -39,11 +41,28 @@ impl<'a> Environment<'a> {
 
 /// A statement that changes the lake.
 pub(crate) enum Write<'a> {
-    CreateNamespace { name: String, if_not_exists: bool },
+    CreateNamespace {
+        name: String,
+        if_not_exists: bool,
+    },
     CreateTable(&'a Parsed, &'a ast::CreateTable),
-    Derive { name: DatasetName, query: &'a str, if_exists: IfExists, if_not_exists: bool, references: Option<Strength> },
+    Derive {
+        name: DatasetName,
+        query: &'a str,
+        if_exists: IfExists,
+        if_not_exists: bool,
+        references: Option<Strength>,
+    },
     Insert(&'a Parsed, &'a ast::Insert),
-    Drop { kind: ast::ObjectType, names: &'a [ast::ObjectName], if_exists: bool, cascade: bool },
+    /// `UPDATE`, `DELETE` or `MERGE`.
+    Edit(&'a Parsed, &'a Statement),
+    Truncate(&'a [ast::TruncateTableTarget]),
+    Drop {
+        kind: ast::ObjectType,
+        names: &'a [ast::ObjectName],
+        if_exists: bool,
+        cascade: bool,
+    },
 }
 
 impl<'a> Write<'a> {
@@ -54,6 +73,15 @@ impl<'a> Write<'a> {
             Statement::CreateTable(table) => Write::CreateTable(parsed, table),
             Statement::CreateView(view) => create::view(view, parsed.text_after_as(text)?)?,
             Statement::Insert(insert) => Write::Insert(parsed, insert),
+            Statement::Update(_) | Statement::Delete(_) | Statement::Merge(_) => Write::Edit(parsed, statement),
+            Statement::Truncate(ast::Truncate {
+                table_names,
+                partitions: None,
+                if_exists: false,
+                cascade: None,
+                on_cluster: None,
+                ..
+            }) => Write::Truncate(table_names),
             Statement::Drop { object_type, names, if_exists, cascade, purge: false, temporary: false, .. } => {
                 Write::Drop { kind: *object_type, names, if_exists: *if_exists, cascade: *cascade }
             }
@@ -77,6 +105,13 @@ impl<'a> Write<'a> {
                 let mut definition = environment.scope.engine.define(&environment.scope, query).await?;
                 definition.references = *references;
                 transaction.derive(name, definition, *if_exists).await.in_lake()
+            }
+            Write::Edit(parsed, statement) => edit::run(environment, transaction, parsed, statement).await,
+            Write::Truncate(tables) => {
+                for table in *tables {
+                    transaction.clear(&crate::sql::plan::dataset_name(&table.name)?).await.in_lake()?;
+                }
+                Ok(())
             }
             Write::Insert(parsed, insert) => insert::run(environment, transaction, parsed, insert).await,
             Write::Drop { kind, names, if_exists, cascade } => {

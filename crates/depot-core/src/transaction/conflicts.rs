@@ -1,0 +1,91 @@
+//! Whether later commits have changed a row that a transaction read or changes.
+//!
+//! Only the net difference between the version that it saw and the newest one counts: if that has no
+//! such row, the transaction would have done the same had it started now.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use depot_format::{Predicate, Schema, Version};
+use futures::TryStreamExt;
+
+use super::Draft;
+use crate::commit::Staging;
+use crate::rows::{difference, read_at};
+use crate::snapshot::load_files;
+use crate::{DatasetVersion, Result, View};
+
+/// More rows than this are not looked at under the commit lock, and count as a conflict.
+const MOST_ROWS: u64 = 1 << 20;
+
+type Test = Arc<dyn Fn(&RecordBatch) -> bool + Send + Sync>;
+
+/// The rows of a table that something has read, whether or not there were any.
+#[derive(Clone)]
+pub struct RowFilter {
+    schema: Arc<Schema>,
+    predicate: Predicate,
+    matches_any: Test,
+}
+
+impl RowFilter {
+    /// `matches_any` says whether a batch of `schema` has such a row. `predicate` may match more.
+    pub fn new(
+        schema: Arc<Schema>,
+        predicate: Predicate,
+        matches_any: impl Fn(&RecordBatch) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { schema, predicate, matches_any: Arc::new(matches_any) }
+    }
+}
+
+impl std::fmt::Debug for RowFilter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("RowFilter").field(&self.predicate).finish()
+    }
+}
+
+/// What a transaction relies on in one dataset.
+#[derive(Debug)]
+pub(super) struct Read {
+    pub version: DatasetVersion,
+    /// Absent if it read every row.
+    pub filters: Option<Vec<RowFilter>>,
+}
+
+impl Read {
+    /// `draft` is what the transaction does to the same dataset.
+    pub async fn is_outdated_by(
+        &self,
+        newest: &Version,
+        draft: Option<&Draft>,
+        view: &View,
+        staging: &mut Staging<'_>,
+    ) -> Result<bool> {
+        let is_same_table = newest.transformation.is_none() && newest.schema == self.version.version.schema;
+        let Some(filters) = self.filters.as_ref().filter(|_| is_same_table) else { return Ok(true) };
+        let before = view.explained(load_files(staging.txn, &self.version)).await?;
+        let after =
+            load_files(staging.txn, &DatasetVersion { version: newest.clone(), ..self.version.clone() }).await?;
+        let removed = difference(view, &before, &after).await?;
+        for (file, positions) in &removed {
+            let ours = draft.and_then(|draft| draft.deletes.get(&file.file.id));
+            if ours.is_some_and(|ours| !ours.positions.is_disjoint(positions)) {
+                return Ok(true);
+            }
+        }
+        let mut examined = 0;
+        for (file, positions) in removed.iter().chain(&difference(view, &after, &before).await?) {
+            for filter in filters.iter().filter(|filter| filter.predicate.may_match(file.stats())) {
+                examined += positions.len();
+                let rows = || read_at(view, file, filter.schema.clone(), positions);
+                if examined > MOST_ROWS
+                    || rows().try_any(|batch| std::future::ready((filter.matches_any)(&batch))).await?
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+}
