@@ -49,6 +49,8 @@ async fn what_is_refused_or_changes_no_value_makes_no_version() {
     for (statement, named) in [
         ("MERGE INTO t USING s ON t.id <= s.id WHEN MATCHED AND s.n = 5 THEN DELETE", "more than one"),
         ("UPDATE t SET n = s.n FROM s", "more than one"),
+        ("MERGE INTO t USING s ON t.id = s.id WHEN MATCHED AND random() < 0.5 THEN UPDATE SET n = 1", "volatile"),
+        ("EXPLAIN ANALYZE DELETE FROM t", "not supported"),
         ("UPDATE t SET id = NULL", "NOT NULL"),
         ("UPDATE t SET n = 0.5", "without loss"),
         ("UPDATE t SET n = 1, n = 2", "twice"),
@@ -118,6 +120,34 @@ on_both_catalogs! {
             let found = outcome.err().map(|error| depot_core::Error::find(&error).unwrap().kind());
             assert_eq!(found, conflicts.then_some(ErrorKind::Conflict), "{other}");
         }
+    }
+
+    async fn slow_work_is_not_starved_by_quick_statements(lake) {
+        lake.sql("CREATE TABLE t AS SELECT 0 AS n; CREATE TABLE copy (n BIGINT)").await;
+        let (mut rival, (commits, seen)) = (Session::new(&lake.open().await), tokio::sync::watch::channel(()));
+        let updating = tokio::spawn(async move {
+            while commits.send(()).is_ok() {
+                rival.sql("UPDATE t SET n = n + 1").await.unwrap();
+            }
+        });
+        // Each try lasts until the rival has committed, or is plainly waiting.
+        let slow = || {
+            let (lake, mut seen) = (lake.lake.clone(), seen.clone());
+            async move {
+                let mut transaction = lake.begin().await?;
+                transaction.record_read(&transaction.view().resolve(&name("t").into()).await?);
+                transaction.insert(&name("copy"), &crate::commits::numbers([1])).await?;
+                seen.mark_unchanged();
+                for _ in 0..2 {
+                    let _ = tokio::time::timeout(std::time::Duration::from_millis(500), seen.changed()).await;
+                }
+                transaction.commit().await
+            }
+        };
+        lake.lake.retrying(slow).await.unwrap();
+        drop(seen);
+        updating.await.unwrap();
+        assert_eq!(lake.sql("SELECT count(*) FROM copy").await, "1");
     }
 
     async fn concurrent_transfers_keep_their_total(lake) {

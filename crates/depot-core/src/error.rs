@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use depot_catalog::CatalogError;
-use depot_format::{DatasetName, FormatError, VersionNumber};
+use depot_format::{DatasetId, DatasetName, FormatError, VersionNumber};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -131,7 +131,7 @@ pub(crate) enum Cause {
     #[error("column {column:?} {problem}")]
     Column { column: String, problem: String },
     #[error("this transaction {ours}, but {theirs}")]
-    Conflict { ours: String, theirs: String },
+    Conflict { ours: String, theirs: String, read: Option<DatasetId> },
     #[error("cannot compute {version}")]
     Computation { version: String, source: BoxError },
 }

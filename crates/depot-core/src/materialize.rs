@@ -136,9 +136,17 @@ impl View {
 }
 
 /// The right to compute a version. Dropping it lets the next process have it.
-struct Claim {
+pub(crate) struct Claim {
     view: View,
     attempt: Arc<WriteAttempt>,
+}
+
+impl Claim {
+    pub async fn try_take(view: &View, dataset: DatasetId, version: VersionNumber) -> Result<Option<Self>> {
+        let (shared, attempt) = (view.shared(), view.hold().attempt());
+        let is_ours = shared.catalog.claim(dataset, version, attempt.id, shared.lease.now().await?).await?;
+        Ok(is_ours.then(|| Claim { view: view.clone(), attempt }))
+    }
 }
 
 impl Drop for Claim {
@@ -168,9 +176,7 @@ async fn produce(recipe: Recipe, engine: &dyn Engine) -> Result<Option<Materiali
     let (name, (dataset, number)) = (&recipe.version.dataset.name, recipe.version.key());
     let mut pause = Duration::from_millis(5);
     let _claim = loop {
-        let attempt = view.hold().attempt();
-        let is_ours = shared.catalog.claim(dataset, number, attempt.id, shared.lease.now().await?).await?;
-        let claim = is_ours.then(|| Claim { view: view.clone(), attempt });
+        let claim = Claim::try_take(view, dataset, number).await?;
         if view.refresh(&mut view.connect().await?, &recipe.version).await?.version.stored().is_some() {
             return Ok(None);
         }

@@ -3,11 +3,11 @@
 //! Files are written first, outside any lock. Each dataset that is changed gets one new version.
 
 mod conflicts;
+mod retry;
 mod stage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use depot_format::{
@@ -23,11 +23,8 @@ use crate::read::FileReader;
 use crate::snapshot::digest;
 use crate::write::NewFile;
 use crate::write::edit::Deletion;
-use crate::{DataWriter, DatasetVersion, ErrorKind, Lake, Listing, Result, View, Written};
+use crate::{DataWriter, DatasetVersion, Listing, Result, View, Written};
 use crate::{Edited, RowEditor, Snapshot};
-
-/// How many times [`Lake::retrying`] runs its work.
-const TRIES: u32 = 24;
 
 /// Changes that nobody sees until [`Transaction::commit`]. Dropping it undoes them.
 #[derive(Debug)]
@@ -413,6 +410,14 @@ impl Transaction {
         for name in names {
             self.skip_if_identical(name).await?;
         }
+        let written: Vec<DatasetId> =
+            self.drafts.values().filter_map(|draft| Some(draft.base.as_ref()?.dataset.id)).collect();
+        // A plain append is never held back, and so never pays for asking.
+        if !self.reads.is_empty() {
+            for dataset in written {
+                self.view.lake().give_way(dataset).await?;
+            }
+        }
         self.view.shared().clone().commit(self).await
     }
 
@@ -440,28 +445,5 @@ impl Transaction {
             self.record_read(&current);
         }
         Ok(())
-    }
-}
-
-impl Lake {
-    /// Runs `work`, and again after a conflict, a bounded number of times. It should begin a new
-    /// transaction each time.
-    pub async fn retrying<T, E, F>(&self, mut work: impl FnMut() -> F) -> Result<T, E>
-    where
-        F: Future<Output = Result<T, E>>,
-        E: std::error::Error + 'static,
-    {
-        let mut tries = 1;
-        loop {
-            match work().await {
-                Err(error)
-                    if tries < TRIES
-                        && crate::Error::find(&error).is_some_and(|it| it.kind() == ErrorKind::Conflict) => {}
-                outcome => return outcome,
-            }
-            let longest = 2000 << tries.min(7);
-            tokio::time::sleep(Duration::from_micros(self.shared.environment.random().unsigned_abs() % longest)).await;
-            tries += 1;
-        }
     }
 }

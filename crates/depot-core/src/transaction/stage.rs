@@ -72,7 +72,7 @@ impl Operation for Transaction {
 }
 
 fn conflict(ours: String, theirs: String) -> Error {
-    Cause::Conflict { ours, theirs }.into()
+    Cause::Conflict { ours, theirs, read: None }.into()
 }
 
 fn made(version: &Version) -> String {
@@ -119,7 +119,7 @@ impl Transaction {
             if let Some(newest) = staging.newest(*id).await?.filter(|newest| newest.number != number)
                 && read.is_outdated_by(&newest, self.drafts.get(name), &self.view, staging).await?
             {
-                return Err(conflict(ours, made(&newest)));
+                return Err(Cause::Conflict { ours, theirs: made(&newest), read: Some(*id) }.into());
             }
         }
         Ok(())

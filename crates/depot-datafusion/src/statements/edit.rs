@@ -11,6 +11,7 @@ use datafusion::arrow::compute::kernels::cmp::eq;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::{TableReference, exec_err, plan_datafusion_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::Volatility;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 use depot_core::{RowEditor, RowPlace, Transaction};
@@ -33,6 +34,10 @@ pub(super) async fn run(
     if edit.deletes_all() {
         return transaction.clear(&name).await.in_lake();
     }
+    let functions = environment.state().scalar_functions();
+    edit.refuse_volatile_conditions(|name| {
+        functions.get(name).is_some_and(|it| it.signature().volatility == Volatility::Volatile)
+    })?;
     let mut editor = transaction.editor(&name).await.in_lake()?;
     let (version, schema) = (editor.snapshot().version().clone(), editor.snapshot().schema().clone());
     let mut planner = environment.planner(parsed).await?;

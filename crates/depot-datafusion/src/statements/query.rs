@@ -6,7 +6,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{not_impl_err, plan_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::logical_expr::{Analyze, DdlStatement, Explain, LogicalPlan};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 use depot_core::{At, Error, ErrorKind};
@@ -87,6 +87,11 @@ impl Environment<'_> {
             LogicalPlan::Statement(_) | LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) => {
                 let text = parsed.statement.to_string();
                 not_impl_err!("the statement {}", text.split(' ').take(3).collect::<Vec<_>>().join(" "))
+            }
+            LogicalPlan::Explain(Explain { plan, .. }) | LogicalPlan::Analyze(Analyze { input: plan, .. })
+                if matches!(plan.as_ref(), LogicalPlan::Dml(_)) =>
+            {
+                not_impl_err!("EXPLAIN of a statement that writes; explain its query")
             }
             _ => Ok(Output::Rows(self.stream(&plan).await?)),
         }

@@ -124,6 +124,22 @@ impl Edit {
         }
     }
 
+    /// The query repeats each `WHEN` condition, so one that can change its mind would mix up actions.
+    pub fn refuse_volatile_conditions(&self, is_volatile: impl Fn(&str) -> bool) -> Result<()> {
+        let find = |expr: &Expr| match expr {
+            Expr::Function(call)
+                if call.name.0.last().and_then(|it| it.as_ident()).is_some_and(|it| is_volatile(&it.value)) =>
+            {
+                ControlFlow::Break(call.name.to_string())
+            }
+            _ => ControlFlow::Continue(()),
+        };
+        match self.clauses.iter().find_map(|(_, condition, _)| ast::visit_expressions(condition, find).break_value()) {
+            Some(name) => plan_err!("a WHEN condition cannot call {name}, which is volatile; call it in the source"),
+            None => Ok(()),
+        }
+    }
+
     pub fn deletes_all(&self) -> bool {
         matches!((&self.others, &self.clauses[..]), (Others::Filtered(from, None), [(_, _, Change::Delete)]) if from.is_empty())
     }

@@ -1,0 +1,73 @@
+//! Running work again after a conflict.
+//!
+//! Work that keeps losing takes the **turn** on the dataset that it lost on: a claim on its version 0.
+//! Other transactions that read before they write then hold back their commits to that dataset.
+//! Whoever has a turn waits for no other, so turns cannot deadlock.
+
+use std::time::Duration;
+
+use depot_format::{DatasetId, VersionNumber};
+
+use crate::error::Cause;
+use crate::materialize::Claim;
+use crate::{Error, Lake, Result};
+
+const TRIES: u32 = 24;
+const TRIES_WITHOUT_TURN: u32 = 2;
+const TURN: VersionNumber = VersionNumber(0);
+
+tokio::task_local! {
+    static HAS_TURN: bool;
+}
+
+impl Lake {
+    /// Runs `work`, and again after a conflict, a bounded number of times. It should begin a new
+    /// transaction each time.
+    pub async fn retrying<T, E, F>(&self, mut work: impl FnMut() -> F) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: std::error::Error + 'static,
+    {
+        let (mut tries, mut turn) = (1, None::<(DatasetId, Claim)>);
+        loop {
+            let contested = match HAS_TURN.scope(turn.is_some(), work()).await {
+                Err(error) if tries < TRIES => match Error::find(&error).map(Error::cause) {
+                    Some(Cause::Conflict { read, .. }) => *read,
+                    _ => return Err(error),
+                },
+                outcome => return outcome,
+            };
+            match contested.filter(|_| tries >= TRIES_WITHOUT_TURN) {
+                Some(dataset) if turn.as_ref().is_none_or(|(held, _)| *held != dataset) => {
+                    drop(turn.take());
+                    // If the catalog has failed, the next try says so.
+                    turn = self.take_turn(dataset).await.ok().map(|claim| (dataset, claim));
+                }
+                _ => self.pause().await,
+            }
+            tries += 1;
+        }
+    }
+
+    async fn pause(&self) {
+        tokio::time::sleep(Duration::from_micros(1000 + self.shared.environment.random().unsigned_abs() % 9000)).await;
+    }
+
+    async fn take_turn(&self, dataset: DatasetId) -> Result<Claim> {
+        loop {
+            if let Some(claim) = Claim::try_take(&self.view().await?, dataset, TURN).await? {
+                return Ok(claim);
+            }
+            self.pause().await;
+        }
+    }
+
+    /// Waits while someone else has the turn on a dataset.
+    pub(super) async fn give_way(&self, dataset: DatasetId) -> Result<()> {
+        let (shared, has_turn) = (&self.shared, HAS_TURN.try_with(|has_turn| *has_turn).unwrap_or(false));
+        while !has_turn && shared.catalog.claimed(dataset, shared.lease.now().await?).await?.contains(&TURN) {
+            self.pause().await;
+        }
+        Ok(())
+    }
+}
