@@ -106,12 +106,8 @@ impl Txn {
         if self.is_sqlite() {
             self.catalog.change_leases(statements).await?;
         } else {
-            self.extend(statements);
+            statements.into_iter().for_each(|statement| self.write(statement));
         }
         Ok(())
-    }
-
-    fn extend(&mut self, statements: impl IntoIterator<Item = Statement>) {
-        statements.into_iter().for_each(|statement| self.write(statement));
     }
 }

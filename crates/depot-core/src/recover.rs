@@ -62,13 +62,10 @@ impl Lake {
             .await
             .map_err(|it| if matches!(it, CatalogError::Exists) { exists() } else { it.into() })?;
 
-        let changes = vec![Change::Put(Record::Namespace(Namespace { name: DEFAULT_NAMESPACE.to_owned(), owner }))];
-        let segment =
-            Segment { scope: Scope(0), commit: CommitId(0), counters: state.counters, changes, files: Vec::new() };
-        let key = unleased_key(&state, &environment);
-        Upload::new(storage.clone(), key.clone()).finish(segment.encode(&state.requirements)?).await?;
-        let chain = Chain { scope: Scope(0), segments: vec![SegmentRef { key, puts: 1, removals: 0 }] };
-        txn.apply(&segment.changes, state.head)?;
+        let change = Change::Put(Record::Namespace(Namespace { name: DEFAULT_NAMESPACE.to_owned(), owner }));
+        let segment = write_segment(&storage, &state, &environment, Scope(0), change.clone()).await?;
+        let chain = Chain { scope: Scope(0), segments: vec![segment] };
+        txn.apply(&[change], state.head)?;
         if !begin_epoch(&mut txn, &mut state, vec![chain], &storage, &environment).await? {
             return Err(occupied());
         }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::datasource::sink::DataSink;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use depot_core::{DatasetName, Transaction};
-use futures::StreamExt;
+use futures::TryStreamExt;
 
 use crate::error::InLake;
 use crate::scope::Scope;
@@ -51,13 +51,16 @@ impl DataSink for LakeSink {
 pub(crate) async fn append(
     transaction: &mut Transaction,
     name: &DatasetName,
-    mut data: SendableRecordBatchStream,
+    data: SendableRecordBatchStream,
 ) -> Result<u64> {
-    let mut writer = transaction.writer(name).await.in_lake()?;
-    while let Some(batch) = data.next().await {
-        writer.write(&batch?).await.in_lake()?;
+    transaction.insert_all(name, data.map_err(Failure)).await.map_err(|Failure(error)| error)
+}
+
+/// DataFusion's error, in a type that the lake's converts to.
+struct Failure(DataFusionError);
+
+impl From<depot_core::Error> for Failure {
+    fn from(error: depot_core::Error) -> Self {
+        Self(DataFusionError::External(error.into()))
     }
-    let rows = writer.rows();
-    transaction.append(name, writer.finish().await.in_lake()?).await.in_lake()?;
-    Ok(rows)
 }

@@ -21,11 +21,6 @@ impl Digest {
         }
         self.0 = rows.into_iter().fold(self.0, u64::wrapping_add);
     }
-
-    /// Adds the rows that another digest has seen.
-    pub fn merge(&mut self, other: Digest) {
-        self.0 = self.0.wrapping_add(other.0);
-    }
 }
 
 impl fmt::Display for Digest {

@@ -3,7 +3,6 @@
 use depot_format::{ObjectKey, Timestamp};
 
 use crate::Result;
-use crate::error::Cause;
 use crate::lake::Shared;
 use crate::publish::log;
 
@@ -20,10 +19,7 @@ pub(super) async fn delete(shared: &Shared, sequences: &[i64], deadline: Timesta
     // An outside reader that started before a checkpoint was written needs the entries before it.
     let mut checkpoint = shared.catalog.read().await?.state().await?.published.checkpoint;
     while sequences.first().is_some_and(|first| *first < checkpoint) {
-        let read = async |sequence| match log::read(&shared.storage, sequence).await {
-            Err(error) if matches!(error.cause(), Cause::FileMissing(_)) => Ok(None),
-            outcome => outcome.map(Some),
-        };
+        let read = |sequence| log::read_if_present(&shared.storage, sequence);
         if read(checkpoint).await?.is_some_and(|entry| entry.head.time <= deadline) {
             // Oldest first, so that what remains has no gap.
             for page in sequences[..sequences.partition_point(|sequence| *sequence < checkpoint)].chunks(1000) {

@@ -20,7 +20,7 @@ pub(crate) async fn read(storage: &Storage, sequence: i64) -> Result<LogEntry> {
     Ok(entry)
 }
 
-async fn read_if_present(storage: &Storage, sequence: i64) -> Result<Option<LogEntry>> {
+pub(crate) async fn read_if_present(storage: &Storage, sequence: i64) -> Result<Option<LogEntry>> {
     match read(storage, sequence).await {
         Err(error) if matches!(error.cause(), Cause::FileMissing(_)) => Ok(None),
         outcome => outcome.map(Some),

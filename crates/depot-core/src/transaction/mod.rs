@@ -23,8 +23,7 @@ use crate::read::FileReader;
 use crate::snapshot::digest;
 use crate::write::NewFile;
 use crate::write::edit::Deletion;
-use crate::{DataWriter, DatasetVersion, Listing, Result, View, Written};
-use crate::{Edited, RowEditor, Snapshot};
+use crate::{DataWriter, DatasetVersion, Edited, Listing, Result, RowEditor, Snapshot, View, Written};
 
 /// Changes that nobody sees until [`Transaction::commit`]. Dropping it undoes them.
 #[derive(Debug)]
@@ -119,6 +118,24 @@ struct Draft {
     /// How many of the deleted rows are in `files` again.
     updated: u64,
     definition: Option<Definition>,
+}
+
+impl Draft {
+    /// A draft that changes nothing yet. Its schema is a copy of its own, by which it knows its writers.
+    fn new(base: Option<Listing>, schema: Schema) -> Self {
+        Self {
+            base,
+            schema: Arc::new(schema),
+            is_reshaped: false,
+            dependents: Dependents::Refuse,
+            is_cleared: false,
+            files: Vec::new(),
+            edited: None,
+            deletes: BTreeMap::new(),
+            updated: 0,
+            definition: None,
+        }
+    }
 }
 
 impl Transaction {
@@ -257,19 +274,7 @@ impl Transaction {
         schema.inherit_ids(before.as_deref(), base.as_ref().map(|base| base.dataset.last_field_id).unwrap_or_default());
         schema.validate()?;
         let is_reshaped = before.as_deref() != Some(&schema);
-        let schema = Arc::new(schema);
-        let draft = Draft {
-            base,
-            schema,
-            is_reshaped,
-            dependents,
-            is_cleared: true,
-            files: Vec::new(),
-            edited: None,
-            deletes: BTreeMap::new(),
-            updated: 0,
-            definition: None,
-        };
+        let draft = Draft { is_reshaped, dependents, is_cleared: true, ..Draft::new(base, schema) };
         Ok(self.drafts.entry(name.clone()).insert_entry(draft).into_mut())
     }
 
@@ -302,19 +307,8 @@ impl Transaction {
             if base.dataset.kind != DatasetKind::Table {
                 return Err(Cause::IsDerived(name.clone()).into());
             }
-            let draft = Draft {
-                schema: Arc::new(self.shape(&base).await?.as_ref().clone()),
-                base: Some(base),
-                is_reshaped: false,
-                dependents: Dependents::Refuse,
-                is_cleared: false,
-                files: Vec::new(),
-                edited: None,
-                deletes: BTreeMap::new(),
-                updated: 0,
-                definition: None,
-            };
-            self.drafts.insert(name.clone(), draft);
+            let schema = self.shape(&base).await?.as_ref().clone();
+            self.drafts.insert(name.clone(), Draft::new(Some(base), schema));
         }
         let draft = self.drafts.get_mut(name).filter(|draft| draft.definition.is_none());
         Ok(draft.ok_or_else(|| Cause::IsDerived(name.clone()))?)
