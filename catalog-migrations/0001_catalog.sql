@@ -52,6 +52,22 @@ CREATE TABLE depot_producers (
 ) /* sqlite: WITHOUT ROWID */;
 CREATE INDEX depot_producers_by_expiry ON depot_producers (expires);
 
+CREATE TABLE depot_branches (
+    id     BIGINT PRIMARY KEY,
+    name   TEXT,
+    record TEXT NOT NULL
+);
+CREATE UNIQUE INDEX depot_branches_by_name ON depot_branches (name) WHERE name IS NOT NULL;
+
+CREATE TABLE depot_members (
+    branch         BIGINT NOT NULL,
+    dataset        BIGINT NOT NULL,
+    transformation BIGINT,
+    record         TEXT   NOT NULL,
+    PRIMARY KEY (branch, dataset)
+) /* sqlite: WITHOUT ROWID */;
+CREATE INDEX depot_members_by_dataset ON depot_members (dataset);
+
 CREATE TABLE depot_datasets (
     id             BIGINT PRIMARY KEY,
     transformation BIGINT,

@@ -73,6 +73,22 @@ fn put(record: &Record) -> Result<Statement> {
             it.expires,
             json(it)?,
         ),
+        Record::Branch(it) => sql!(
+            "INSERT INTO depot_branches (id, name, record) VALUES ($1, $2, $3) \
+             ON CONFLICT (id) DO UPDATE SET name = excluded.name, record = excluded.record",
+            it.id,
+            it.dropped.is_none().then_some(it.name.as_str()),
+            json(it)?,
+        ),
+        Record::Member(it) => sql!(
+            "INSERT INTO depot_members (branch, dataset, transformation, record) VALUES ($1, $2, $3, $4) \
+             ON CONFLICT (branch, dataset) \
+             DO UPDATE SET transformation = excluded.transformation, record = excluded.record",
+            it.branch,
+            it.dataset,
+            it.standing.transformation.filter(|_| it.standing.frozen.is_none() && it.standing.dropped.is_none()),
+            json(it)?,
+        ),
         Record::Dataset(it) => sql!(
             "INSERT INTO depot_datasets (id, transformation, layout, record) VALUES ($1, $2, 0, $3) \
              ON CONFLICT (id) DO UPDATE SET transformation = excluded.transformation, record = excluded.record",
@@ -135,6 +151,10 @@ fn remove(key: &Key) -> Result<Statement> {
             *from,
         ),
         Key::Producer { name } => sql!("DELETE FROM depot_producers WHERE name = $1", name.as_str()),
+        Key::Branch { id } => sql!("DELETE FROM depot_branches WHERE id = $1", *id),
+        Key::Member { branch, dataset } => {
+            sql!("DELETE FROM depot_members WHERE branch = $1 AND dataset = $2", *branch, *dataset)
+        }
         Key::Dataset { id } => sql!("DELETE FROM depot_datasets WHERE id = $1", *id),
         Key::Schema { id, .. } => sql!("DELETE FROM depot_schemas WHERE id = $1", *id),
         Key::Transformation { id, .. } => sql!("DELETE FROM depot_transformations WHERE id = $1", *id),

@@ -4,6 +4,7 @@
 //! `depot-core`.
 
 mod apply;
+mod branches;
 mod error;
 mod files;
 mod leases;

@@ -65,16 +65,6 @@ impl Txn {
         self.records(sql!("SELECT record FROM depot_datasets ORDER BY id")).await
     }
 
-    /// The datasets that announce a version when one of `inputs` gets one. A dataset may repeat.
-    pub async fn dependents(&mut self, inputs: &[DatasetId]) -> Result<Vec<Dataset>> {
-        self.records(sql!(
-            "SELECT d.record FROM depot_inputs i JOIN depot_datasets d \
-             ON d.id = i.dataset AND d.transformation = i.transformation WHERE i.input = ANY($1)",
-            Value::Ints(inputs.iter().map(|id| id.0).collect()),
-        ))
-        .await
-    }
-
     /// The transformations, past and present, that read a dataset.
     pub async fn readers(&mut self, input: DatasetId) -> Result<Vec<(DatasetId, TransformationId)>> {
         let query = sql!("SELECT dataset, transformation FROM depot_inputs WHERE input = $1 ORDER BY dataset", input);

@@ -217,8 +217,16 @@ async fn dependents_follow_the_current_transformation(location: Location) {
         };
         [Record::Dataset(reader), Record::Transformation(Arc::new(it))].map(Change::Put)
     };
-    let count =
-        async |input| catalog.read().await.unwrap().dependents(&[DatasetId(input), DatasetId(99)]).await.unwrap().len();
+    let count = async |input| {
+        catalog
+            .read()
+            .await
+            .unwrap()
+            .dependents(BranchId::MAIN, &[DatasetId(input), DatasetId(99)])
+            .await
+            .unwrap()
+            .len()
+    };
     commit(&catalog, define(10, 1, false)).await;
     assert_eq!((count(1).await, count(2).await), (1, 0));
     commit(&catalog, define(11, 2, false)).await;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use depot_core::{Committed, Lake, Options, View};
-use depot_datafusion::Session;
+use depot_core::{Committed, Lake, MAIN_BRANCH, Options, View};
+use depot_datafusion::{Session, SqlEvaluator};
 use depot_ingest::{TextFormat, TextWriter};
 use futures::{Stream, StreamExt};
 use tokio::sync::OnceCell;
@@ -20,6 +20,8 @@ use crate::report::{self, Result};
 pub struct App {
     pub global: Global,
     pub progress: Arc<Progress>,
+    /// Kept to be closed, even if the branch turns out not to exist.
+    main: OnceCell<Lake>,
     lake: OnceCell<Lake>,
 }
 
@@ -34,7 +36,7 @@ impl App {
                 }
             });
         }
-        Self { global, progress, lake: OnceCell::new() }
+        Self { global, progress, main: OnceCell::new(), lake: OnceCell::new() }
     }
 
     pub fn options(&self) -> Options {
@@ -52,7 +54,12 @@ impl App {
     }
 
     pub async fn lake(&self) -> Result<&Lake> {
-        Ok(self.lake.get_or_try_init(|| Lake::open_with(&self.global.lake, self.options())).await?)
+        let open = async || {
+            let lake = self.main.get_or_try_init(|| Lake::open_with(&self.global.lake, self.options())).await?;
+            lake.set_evaluator(Arc::new(SqlEvaluator::default()));
+            lake.on_branch(self.global.branch.as_deref().unwrap_or(MAIN_BRANCH)).await
+        };
+        Ok(self.lake.get_or_try_init(open).await?)
     }
 
     pub async fn view(&self) -> Result<View> {
@@ -67,7 +74,7 @@ impl App {
     /// Publishes what was committed. A passing failure is only a warning: to report an error for a commit
     /// that stands would invite a retry, and the rows twice.
     pub async fn close(&self) -> Result<()> {
-        let Some(lake) = self.lake.get() else { return Ok(()) };
+        let Some(lake) = self.main.get() else { return Ok(()) };
         self.progress.spin("publishing");
         let outcome = lake.close().await;
         self.progress.clear();

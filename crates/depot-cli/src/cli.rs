@@ -10,8 +10,8 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Start", &["init", "demo", "config"]),
     ("Load and query", &["ingest", "sql"]),
     ("Derive", &["derive", "materialize", "evict"]),
-    ("Look", &["ls", "show", "versions", "lineage", "files"]),
-    ("Keep", &["pin", "unpin", "pins", "retain"]),
+    ("Look", &["ls", "show", "versions", "lineage", "files", "diff"]),
+    ("Keep", &["branch", "pin", "unpin", "pins", "retain"]),
     ("Maintain", &["gc", "check", "recover", "migrate"]),
 ];
 
@@ -41,6 +41,9 @@ pub struct Global {
     /// Who to act as [default: operator]
     #[arg(long = "as", global = true, env = "DEPOT_USER", hide_env_values = true)]
     pub user: Option<String>,
+    /// The branch to read and write [default: main]
+    #[arg(long, global = true, env = "DEPOT_BRANCH", hide_env_values = true, value_name = "NAME")]
+    pub branch: Option<String>,
     /// How to print results
     #[arg(long, global = true, default_value = "table")]
     pub format: Format,

@@ -9,6 +9,7 @@ use depot_format::{
 };
 use futures::StreamExt;
 
+use crate::branch::Line;
 use crate::error::{Cause, describe};
 use crate::gc::purge::covers_any;
 use crate::publish::log;
@@ -64,7 +65,7 @@ impl Lake {
     /// Verifies that every version has its inputs and its files, and that the catalog could be
     /// recovered. With `deep`, it also reads every byte against its checksum.
     pub async fn check(&self, deep: bool) -> Result<CheckReport> {
-        let (view, mut report) = (self.view().await?, CheckReport::default());
+        let (view, mut report) = (self.on(Line::default()).view().await?, CheckReport::default());
         report.unpublished = (view.head().commit.0 - view.state().published.commit.0).unsigned_abs();
         for line in view.connect().await?.integrity_problems().await? {
             report.note::<()>(None, inconsistent(line))?;
@@ -166,7 +167,11 @@ async fn check_records(view: &View, dataset: &Dataset, report: &mut CheckReport)
             inconsistent(format!("file {} of version {} is missing", entry.file, entry.from)),
         )?;
     }
-    for (version, listed) in visible.iter().zip(rows_listed(&entries, &files, &visible)) {
+    let mut by_branch = visible.clone();
+    by_branch.sort_by_key(|version| version.branch);
+    let lines = by_branch.chunk_by(|a, b| a.branch == b.branch);
+    let listed: Vec<i128> = lines.flat_map(|versions| rows_listed(&entries, &files, versions)).collect();
+    for (version, listed) in by_branch.iter().zip(listed) {
         report.versions += 1;
         let found = DatasetVersion::new(row.clone(), (*version).clone());
         let rows = version.stored().map_or(0, |stored| stored.rows);
@@ -186,11 +191,11 @@ async fn check_records(view: &View, dataset: &Dataset, report: &mut CheckReport)
     Ok(files.into_values().collect())
 }
 
-/// The sum of the row limits of each version's data files, less those of its delete files.
+/// For versions of one branch, the sum of the row limits of each one's data files, less those of its delete files.
 fn rows_listed(entries: &[Entry], files: &BTreeMap<FileId, DataFile>, versions: &[&Version]) -> Vec<i128> {
     let place = |number: VersionNumber| versions.partition_point(|version| version.number < number);
     let mut steps = vec![0; versions.len() + 1];
-    for entry in entries {
+    for entry in entries.iter().filter(|entry| entry.branch == versions[0].branch) {
         let is_delete = files.get(&entry.file).is_some_and(|file| file.target.is_some());
         let rows = if is_delete { -i128::from(entry.rows) } else { i128::from(entry.rows) };
         steps[place(entry.from)] += rows;
@@ -198,6 +203,7 @@ fn rows_listed(entries: &[Entry], files: &BTreeMap<FileId, DataFile>, versions: 
     }
     let mut sum = 0;
     steps.iter_mut().for_each(|step| (sum, *step) = (sum + *step, sum + *step));
+    steps.pop();
     steps
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, FixedSizeBinaryBuilder, ListArray, MapArray, RecordBatch, RecordBatchOptions,
-    StructArray, UInt32Array, new_null_array,
+    StringArray, StructArray, UInt32Array, new_null_array,
 };
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{can_cast_types, cast, take};
@@ -35,7 +35,7 @@ pub(crate) fn conform(
     let given = Given { fields: batch.schema_ref().fields(), columns: batch.columns(), rows: batch.num_rows() };
     let columns = by_name(&given, &fields, arrow.fields(), "", purpose)?;
     if let Some((field, _)) = fields.iter().zip(&columns).find(|(field, it)| !field.nullable && it.null_count() > 0) {
-        return Err(problem(&field.name, "is NOT NULL, and was given a NULL".into()));
+        return Err(problem(&field.name, "is NOT NULL, so it cannot hold a NULL".into()));
     }
     Ok(RecordBatch::try_new_with_options(
         arrow.clone(),
@@ -47,6 +47,12 @@ pub(crate) fn conform(
 /// Converts values to the type of a column, as a write does: without loss, or not at all.
 pub fn convert(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
     fit(values, column, column.to_arrow(FieldIds::Without).data_type(), "", Purpose::Write)
+}
+
+/// Gives values that were stored under an earlier schema, and read with a column's present names, the
+/// column's present type.
+pub fn evolve(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
+    fit(values, column, column.to_arrow(FieldIds::Without).data_type(), "", Purpose::Read)
 }
 
 struct Given<'a> {
@@ -148,6 +154,10 @@ fn fit(array: &ArrayRef, field: &Field, target: &DataType, prefix: &str, purpose
         _ => {
             let converted = match field.kind {
                 Type::Uuid if found.is_string() => parse_uuids(&cast(array, &DataType::Utf8)?)?,
+                Type::Text if *found == DataType::FixedSizeBinary(16) => {
+                    let texts: StringArray = array.as_fixed_size_binary().iter().map(|it| it.map(uuid_text)).collect();
+                    cast(&texts, target)?
+                }
                 _ if is_convertible(found, target) => cast(array, target)?,
                 _ => return Err(mismatch()),
             };
@@ -230,6 +240,13 @@ fn first_changed(before: &ArrayRef, after: &ArrayRef, kind: &Type) -> Result<Opt
     }
     let differs = distinct(&given, &kept)?;
     Ok(first(&|row| given.is_valid(row) && differs.value(row)))
+}
+
+/// The usual text of the 16 bytes of a UUID.
+pub fn uuid_text(bytes: &[u8]) -> String {
+    let digits =
+        |(place, byte): (usize, &u8)| format!("{}{byte:02x}", if [4, 6, 8, 10].contains(&place) { "-" } else { "" });
+    bytes.iter().enumerate().map(digits).collect()
 }
 
 /// Text that is no UUID becomes NULL, which the caller reports.

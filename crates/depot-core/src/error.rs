@@ -100,6 +100,18 @@ pub(crate) enum Cause {
     NamespaceInUse { namespace: String, datasets: String },
     #[error("the namespace {0:?} is reserved")]
     NamespaceReserved(String),
+    #[error("there is no branch {0:?}")]
+    NoBranch(String),
+    #[error("the branch {0:?} exists already")]
+    BranchExists(String),
+    #[error("the branch {branch:?} conflicts with main: {reason}")]
+    MergeConflict { branch: String, reason: String },
+    #[error("{0}")]
+    Violation(String),
+    #[error("cannot evaluate {sql}")]
+    Expression { sql: String, source: BoxError },
+    #[error("cannot use a temporary file")]
+    Temporary(#[source] std::io::Error),
     #[error("there is no dataset {0}")]
     NoDataset(DatasetName),
     #[error("{0} exists already")]
@@ -171,18 +183,20 @@ impl Error {
             C::Catalog(CatalogError::Damaged(_)) => ErrorKind::Damaged,
             C::Catalog(CatalogError::Outdated { .. } | CatalogError::TooNew { .. } | CatalogError::Unsupported(_))
             | C::FileUnsupported { .. } => ErrorKind::Unsupported,
-            C::Catalog(_) | C::Storage { .. } | C::Task(_) => ErrorKind::Unavailable,
+            C::Catalog(_) | C::Storage { .. } | C::Temporary(_) | C::Task(_) => ErrorKind::Unavailable,
             C::FileMissing(_) | C::FileDamaged { .. } | C::Inconsistent(_) => ErrorKind::Damaged,
             C::CatalogLost(_) | C::Behind(_) | C::ForeignStorage(_) => ErrorKind::Damaged,
             C::NoLake(_) | C::NoCatalog(_) | C::NothingPublished(_) | C::NoNamespace(_) => ErrorKind::NotFound,
-            C::NoDataset(_) | C::NoVersion { .. } | C::NoPin { .. } => ErrorKind::NotFound,
+            C::NoBranch(_) | C::NoDataset(_) | C::NoVersion { .. } | C::NoPin { .. } => ErrorKind::NotFound,
             C::Collected { .. } => ErrorKind::Collected,
-            C::LakeExists(_) | C::NamespaceExists(_) | C::DatasetExists(_) | C::LabelTaken { .. } => {
-                ErrorKind::AlreadyExists
-            }
+            C::LakeExists(_)
+            | C::BranchExists(_)
+            | C::NamespaceExists(_)
+            | C::DatasetExists(_)
+            | C::LabelTaken { .. } => ErrorKind::AlreadyExists,
             C::LeaseLapsed => ErrorKind::LeaseLapsed,
             C::UnknownOutcome(_) => ErrorKind::UnknownOutcome,
-            C::Conflict { .. } => ErrorKind::Conflict,
+            C::Conflict { .. } | C::MergeConflict { .. } => ErrorKind::Conflict,
             C::Computation { .. } => ErrorKind::Computation,
             _ => ErrorKind::Invalid,
         }
@@ -222,6 +236,9 @@ impl Error {
             C::InUse { .. } => {
                 "redefine or drop them first; DROP … CASCADE freezes them instead, and then only a strong reference keeps their rows"
             }
+            C::NoBranch(_) => "`depot branch ls` lists the branches",
+            C::MergeConflict { .. } => "undo the change on one side, or make it again on a new branch",
+            C::Temporary(_) => "TMPDIR says where temporary files go",
             C::Conflict { .. } => "run the transaction again",
             _ => return None,
         })

@@ -7,6 +7,7 @@ use depot_catalog::{Access, Catalog, CatalogError};
 use depot_format::{DatasetName, LakeId, Timestamp};
 use tokio::sync::watch;
 
+use crate::branch::Line;
 use crate::cache::Caches;
 use crate::commit::Committer;
 use crate::error::{Cause, describe};
@@ -15,7 +16,7 @@ use crate::options::Environment;
 use crate::place::Place;
 use crate::publish::{self, Publisher};
 use crate::storage::Storage;
-use crate::{Options, Result, Transaction, View};
+use crate::{Evaluator, Options, Result, Transaction, View};
 
 /// A handle on a lake. Clones are cheap, and share one lease.
 ///
@@ -24,6 +25,7 @@ use crate::{Options, Result, Transaction, View};
 #[derive(Clone)]
 pub struct Lake {
     pub(crate) shared: Arc<Shared>,
+    pub(crate) line: Line,
     _last_handle: Arc<CloseOnDrop>,
 }
 
@@ -40,6 +42,7 @@ pub(crate) struct Shared {
     pub caches: Caches,
     pub committer: Committer,
     pub publisher: Publisher,
+    pub evaluator: parking_lot::Mutex<Option<Arc<dyn Evaluator>>>,
     closed: watch::Sender<bool>,
 }
 
@@ -79,6 +82,7 @@ impl Lake {
             caches: Caches::new(),
             committer: Committer::default(),
             publisher: Publisher::default(),
+            evaluator: None.into(),
             closed: watch::Sender::new(false),
         });
         if !shared.read_only {
@@ -87,7 +91,7 @@ impl Lake {
             runtime.spawn(heartbeat(shared.clone(), (state.settings.lease() / 3).min(Duration::from_secs(5))));
             runtime.spawn(publish::keep_publishing(shared.clone()));
         }
-        Ok(Self { _last_handle: Arc::new(CloseOnDrop(shared.clone())), shared })
+        Ok(Self { _last_handle: Arc::new(CloseOnDrop(shared.clone())), shared, line: Line::default() })
     }
 
     /// Upgrades the catalog to this release. Gives the number of its migrations before and after.
@@ -103,7 +107,9 @@ impl Lake {
     pub async fn view(&self) -> Result<View> {
         self.shared.check_open()?;
         let hold = self.shared.lease.hold().await?;
-        let state = self.shared.catalog.read().await?.state().await?;
+        let mut txn = self.shared.catalog.read().await?;
+        let state = txn.state().await?;
+        self.line.record(&mut txn).await?;
         Ok(View::new(self.clone(), hold.raised_to(state.head.commit), state))
     }
 
@@ -124,6 +130,11 @@ impl Lake {
     /// An error means that commits are in the catalog but not yet in storage. They are not undone.
     pub async fn close(&self) -> Result<()> {
         self.shared.close().await
+    }
+
+    /// The same handle, on another line of versions.
+    pub(crate) fn on(&self, line: Line) -> Self {
+        Self { line, ..self.clone() }
     }
 
     /// Where the catalog is, without any password.
@@ -152,7 +163,7 @@ impl Lake {
 }
 
 impl Shared {
-    fn check_open(&self) -> Result<()> {
+    pub fn check_open(&self) -> Result<()> {
         if *self.closed.borrow() { Err(Cause::Closed.into()) } else { Ok(()) }
     }
 

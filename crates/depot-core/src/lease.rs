@@ -156,6 +156,10 @@ impl Hold {
         Hold { term: self.term.clone(), commit }
     }
 
+    pub fn lease(&self) -> LeaseId {
+        self.term.id
+    }
+
     /// Whether the last renewal found the lease gone.
     pub fn has_lapsed(&self) -> bool {
         self.term.lapsed.load(Ordering::Relaxed)

@@ -25,11 +25,16 @@
 //! # Ok(()) }
 //! ```
 
+mod branch;
 mod cache;
+mod changes;
 mod check;
 mod commit;
 mod conform;
+mod constraints;
+mod delta;
 mod error;
+mod expressions;
 mod gc;
 mod lake;
 mod lease;
@@ -44,20 +49,24 @@ mod references;
 mod rows;
 mod select;
 mod snapshot;
+mod sorter;
 mod storage;
 mod transaction;
 mod view;
 mod write;
 
+pub use changes::{ChangedRows, ColumnChange, Diff, RowChange};
 pub use check::{CheckReport, Problem};
-pub use conform::convert;
+pub use conform::{convert, evolve, uuid_text};
 pub use depot_format::{
-    BoundColumn, ColumnStats, CommitId, Comparison, Content, Dataset, DatasetId, DatasetKind, DatasetName, Field,
-    FieldId, FieldIds, FileStats, FormatError, Input, Namespace, Pin, Predicate, Retention, Scalar, Schema, SchemaId,
-    SettingInfo, Settings, Stamp, Stored, Strength, Timestamp, Transformation, TransformationId, Type, Version,
-    VersionNumber, check_label, units,
+    BoundColumn, Branch, BranchId, ColumnStats, CommitId, Comparison, Compression, Constraint, Content, Dataset,
+    DatasetId, DatasetKind, DatasetName, Field, FieldId, FieldIds, FileStats, FormatError, Input, MAIN_BRANCH,
+    Namespace, PartitionField, PartitionValue, Pin, Predicate, Retention, Scalar, Schema, SchemaId, SettingInfo,
+    Settings, SortField, Stamp, Stored, Strength, Timestamp, Transform, Transformation, TransformationId, Type,
+    Version, VersionNumber, check_label, units,
 };
 pub use error::{BoxError, Error, ErrorKind, Result};
+pub use expressions::{Compiled, Evaluator};
 pub use gc::{GcOptions, GcReport, KeptVersion, VersionName};
 pub use lake::Lake;
 pub use lineage::Edge;
@@ -67,7 +76,9 @@ pub use read::FileReader;
 pub use recover::Recovery;
 pub use select::{At, DatasetVersion, Selector};
 pub use snapshot::{Snapshot, SnapshotFile};
-pub use transaction::{Committed, DatasetChange, Definition, Dependents, IfExists, RowFilter, Transaction};
+pub use transaction::{
+    Alteration, Committed, DatasetChange, Definition, Dependents, IfExists, RowFilter, Savepoint, SortKey, Transaction,
+};
 pub use view::{HistoryEntry, Listing, View};
 pub use write::edit::{Edited, RowEditor, RowPlace};
 pub use write::{DataWriter, Written};

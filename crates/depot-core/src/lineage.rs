@@ -16,15 +16,28 @@ pub struct Edge {
 }
 
 impl View {
+    /// The edges to the inputs of a version. A table has none.
+    pub async fn inputs_of(&self, version: &DatasetVersion) -> Result<Vec<Edge>> {
+        if version.version.transformation.is_none() {
+            return Ok(Vec::new());
+        }
+        Ok(self
+            .recipe(version)
+            .await?
+            .inputs
+            .into_iter()
+            .map(|input| Edge { dataset: version.clone(), input })
+            .collect())
+    }
+
     /// Every edge upstream of a version, each once, nearest first.
     pub async fn upstream(&self, version: &DatasetVersion) -> Result<Vec<Edge>> {
         let (mut edges, mut seen, mut queue) = (Vec::new(), BTreeSet::new(), VecDeque::from([version.clone()]));
         while let Some(dataset) = queue.pop_front() {
-            if dataset.version.transformation.is_some() && seen.insert(dataset.key()) {
-                for input in self.recipe(&dataset).await?.inputs {
-                    queue.push_back(input.clone());
-                    edges.push(Edge { dataset: dataset.clone(), input });
-                }
+            if seen.insert(dataset.key()) {
+                let found = self.inputs_of(&dataset).await?;
+                queue.extend(found.iter().map(|edge| edge.input.clone()));
+                edges.extend(found);
             }
         }
         Ok(edges)
@@ -43,7 +56,14 @@ impl View {
                 Entry::Vacant(slot) => slot.insert(self.versions_reading(input.dataset.id).await?),
             };
             let first = all.partition_point(|it| it.version.created.commit < input.version.created.commit);
-            for dataset in all[first..].iter().take_while(|it| input.version.was_newest_at(it.version.created.commit)) {
+            for dataset in &all[first..] {
+                let newest = self
+                    .line()
+                    .newest(&mut self.connect().await?, input.dataset.id, dataset.version.created.commit)
+                    .await?;
+                if newest.is_none_or(|newest| newest.number != input.version.number) {
+                    break;
+                }
                 queue.push_back(dataset.clone());
                 edges.push(Edge { dataset: dataset.clone(), input: input.clone() });
             }
@@ -59,7 +79,9 @@ impl View {
             let row = self.finder(&mut txn).by_id(same[0].0).await?;
             let mut versions = txn.versions(row.dataset.id, VersionNumber(0)).await?;
             versions.retain(|it| {
-                it.is_visible_at(self.head().commit) && same.iter().any(|(_, id)| it.transformation == Some(*id))
+                it.is_visible_at(self.head().commit)
+                    && self.line().has(it)
+                    && same.iter().any(|(_, id)| it.transformation == Some(*id))
             });
             all.extend(versions.into_iter().map(|version| DatasetVersion::new(row.clone(), version)));
         }

@@ -16,9 +16,12 @@ use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use tokio::task::JoinSet;
 
+use crate::branch::Line;
 use crate::commit::{Operation, Staging};
 use crate::error::{Cause, describe};
 use crate::lease::WriteAttempt;
+use crate::select::Finder;
+use crate::write::NewFile;
 use crate::{BoxError, DataWriter, DatasetVersion, Error, ErrorKind, Event, Lake, Result, Selector, View, Written};
 
 /// What runs transformations.
@@ -79,6 +82,7 @@ impl Recipe {
         }
         let failure = Fail { version: self.version.clone(), reason: describe(source.as_ref()) };
         if !self.view.lake().is_read_only()
+            && !self.version.is_pending()
             && let Err(error) = self.view.shared().commit(failure).await
         {
             tracing::warn!("cannot record the failure of {}: {}", self.version, describe(&error));
@@ -93,20 +97,36 @@ impl View {
         let id = version.version.transformation.ok_or_else(|| Cause::NotDerived(version.dataset.name.clone()))?;
         self.explained(async {
             let transformation = self.transformation(id).await?;
-            let (mut txn, mut inputs) = (self.connect().await?, Vec::new());
-            let mut finder = self.finder(&mut txn);
-            for input in &transformation.inputs {
-                let row = finder.by_id(input.dataset).await?;
-                inputs.push(finder.newest_at(row, version.version.created.commit).await?);
-            }
+            let inputs = match version.is_pending() {
+                true => self.pending_inputs(&transformation).await?,
+                false => self.inputs(&transformation, &version.version).await?,
+            };
             Ok(Recipe { view: self.clone(), version: version.clone(), transformation, inputs })
         })
         .await
     }
 
+    async fn inputs(&self, transformation: &Transformation, version: &Version) -> Result<Vec<DatasetVersion>> {
+        let (mut txn, mut inputs) = (self.connect().await?, Vec::new());
+        let line = Line::of(&mut txn, version.branch).await?;
+        for input in &transformation.inputs {
+            let row = self.finder(&mut txn).by_id(input.dataset).await?;
+            let mut finder = Finder { line: line.clone(), ..self.finder(&mut txn) };
+            inputs.push(finder.newest_at(row, version.created.commit).await?);
+        }
+        Ok(inputs)
+    }
+
     /// Stores a version, and first the unstored ones that it needs, those that are independent in
     /// parallel. Gives the ones that this call computed; it waits for any that others are computing.
     pub async fn materialize(&self, version: &DatasetVersion, engine: Arc<dyn Engine>) -> Result<Vec<Materialized>> {
+        if version.is_pending() {
+            return Err(Cause::Refused(format!(
+                "{} cannot be stored before its transaction commits",
+                version.dataset.name
+            ))
+            .into());
+        }
         let mut waiting = BTreeMap::new();
         let mut unseen = vec![self.refresh(&mut self.connect().await?, version).await?];
         while let Some(next) = unseen.pop() {
@@ -208,7 +228,7 @@ async fn compute(recipe: &Recipe, engine: &dyn Engine) -> Result<(Written, Diges
     };
     tell(0);
     let Computed { schema, mut batches } = engine.compute(recipe).await?;
-    let mut writer = DataWriter::new(&recipe.view, recipe.schema(schema.as_ref().clone()).await?);
+    let mut writer = DataWriter::new(&recipe.view, recipe.schema(schema.as_ref().clone()).await?)?;
     writer.digest = Some(Digest::default());
     while let Some(batch) = batches.try_next().await? {
         writer.write(&batch).await?;
@@ -244,7 +264,7 @@ impl Operation for Store {
         if version.stored().is_some() {
             return Ok(None);
         }
-        staging.check_leases(&self.written.files).await?;
+        staging.check_leases(self.written.files.iter().filter_map(NewFile::lease).collect()).await?;
         let output = match version.transformation {
             Some(id) => staging.transformation(id).await?.output,
             None => None,
@@ -326,6 +346,6 @@ impl Lake {
     /// Returns a stored derived version to announced, pinned or not. Garbage collection then deletes
     /// its files. Gives the version, unless it was not stored.
     pub async fn evict(&self, selector: &Selector) -> Result<Option<DatasetVersion>> {
-        self.shared.commit(Evict(selector.clone())).await
+        self.commit(Evict(selector.clone())).await
     }
 }

@@ -1,7 +1,7 @@
 //! Pins, retention and settings: the commits that change what garbage collection keeps.
 
 use async_trait::async_trait;
-use depot_format::{BranchId, DatasetKind, DatasetName, Key, Pin, Record, Retention, Settings, Strength, check_label};
+use depot_format::{DatasetKind, DatasetName, Key, Pin, Record, Retention, Settings, Strength, check_label};
 
 use crate::commit::{Operation, Staging};
 use crate::error::Cause;
@@ -12,27 +12,29 @@ impl Lake {
     /// a derived version only while others hold its sources. Pinning again changes the strength.
     pub async fn pin(&self, version: &DatasetVersion, label: &str, strength: Strength) -> Result<Pin> {
         check_label(label)?;
-        self.shared.commit(AddPin { version: version.clone(), label: label.to_owned(), strength }).await
+        self.commit(AddPin { version: version.clone(), label: label.to_owned(), strength }).await
     }
 
     /// Removes one of this user's pins, on a dropped dataset too.
     pub async fn unpin(&self, name: &DatasetName, label: &str) -> Result<Pin> {
         check_label(label)?;
-        self.shared.commit(RemovePin { name: name.clone(), label: label.to_owned() }).await
+        self.commit(RemovePin { name: name.clone(), label: label.to_owned() }).await
     }
 
     /// Sets which versions a dataset retains.
     pub async fn retain(&self, name: &DatasetName, retention: Retention) -> Result<()> {
-        self.shared.commit(SetPolicy { name: name.clone(), retention: Some(retention), references: None }).await
+        self.line.refuse_unless_main("set retention")?;
+        self.commit(SetPolicy { name: name.clone(), retention: Some(retention), references: None }).await
     }
 
     /// Sets whether the retention of a derived dataset holds its inputs.
     pub async fn set_references(&self, name: &DatasetName, references: Strength) -> Result<()> {
-        self.shared.commit(SetPolicy { name: name.clone(), retention: None, references: Some(references) }).await
+        self.commit(SetPolicy { name: name.clone(), retention: None, references: Some(references) }).await
     }
 
     /// Changes one of the lake's [`Settings`].
     pub async fn configure(&self, name: &str, value: &str) -> Result<()> {
+        self.line.refuse_unless_main("change a setting")?;
         Settings::default().set(name, value)?;
         self.shared.commit(Configure { name: name.to_owned(), value: value.to_owned() }).await
     }
@@ -57,7 +59,7 @@ impl Operation for AddPin {
         let (holder, label) = (staging.shared.user.clone(), self.label.clone());
         // The label would hide a pin on a dropped dataset of this name, or be hidden by one.
         for earlier in
-            staging.txn.bindings_named(BranchId::MAIN, &name).await?.iter().filter(|it| it.dataset != dataset)
+            staging.txn.bindings_named(staging.line.id(), &name).await?.iter().filter(|it| it.dataset != dataset)
         {
             if let Some(pin) = staging.txn.pins_of(earlier.dataset).await?.iter().find(|pin| pin.label == label) {
                 return Err(Cause::LabelTaken { name, label, version: pin.version }.into());

@@ -1,16 +1,17 @@
-//! Reading chosen rows of a file, with their ids, and finding which rows two snapshots differ in.
+//! Reading chosen rows of a file.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
-use depot_format::{Field, FieldId, FieldIds, Schema, Type};
+use depot_format::{ColumnStats, Field, FieldId, FieldIds, FileStats, Predicate, Scalar, Schema, Type};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
-use parquet::arrow::ParquetRecordBatchStreamBuilder;
 use parquet::arrow::arrow_reader::RowSelection;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use parquet::errors::ParquetError;
 use roaring::RoaringTreemap;
 
 use crate::conform::{Purpose, conform};
@@ -52,11 +53,12 @@ impl FileReader {
     pub(crate) fn select(self, selection: RowSelection) -> BoxStream<'static, Result<RecordBatch>> {
         let (this, schema, arrow) = (self.clone(), self.schema.clone(), self.schema.to_arrow(FieldIds::Without));
         let opened = async move {
-            ParquetRecordBatchStreamBuilder::new(self)
-                .await?
-                .with_batch_size(8192)
-                .with_row_selection(selection)
-                .build()
+            let schema = self.schema.clone();
+            let builder = ParquetRecordBatchStreamBuilder::new(self).await?;
+            let stored = builder.schema().fields().iter().enumerate();
+            let wanted = stored.filter(|(_, it)| schema.fields.iter().any(|field| field.name == *it.name()));
+            let projection = ProjectionMask::roots(builder.parquet_schema(), wanted.map(|(index, _)| index));
+            builder.with_projection(projection).with_batch_size(8192).with_row_selection(selection).build()
         };
         let batches = opened.try_flatten_stream().map_err(move |error| this.damaged(error));
         batches.map(move |batch| conform(&batch?, &schema, &arrow, Purpose::Read)).boxed()
@@ -70,6 +72,40 @@ impl FileReader {
         Ok(RowSelection::from_consecutive_ranges(runs, self.file.stats().rows as usize))
     }
 
+    /// The positions in the pages whose bounds let a column be what `predicate` asks of it.
+    pub(crate) async fn pages_matching(self, column: &Field, predicate: &Predicate) -> Result<RoaringTreemap> {
+        let (this, mut found) = (self.clone(), RoaringTreemap::new());
+        let pages = async {
+            let builder = ParquetRecordBatchStreamBuilder::new(self).await?;
+            let (metadata, name) = (builder.metadata(), &column.name);
+            let indexes = metadata.column_index().zip(metadata.offset_index());
+            let Some((bounds, offsets)) = indexes.filter(|_| builder.schema().index_of(name).is_ok()) else {
+                return Ok(None);
+            };
+            let groups: Vec<usize> = (0..metadata.num_row_groups()).collect();
+            let pages = StatisticsConverter::try_new(name, builder.schema(), builder.parquet_schema())?;
+            let (mins, maxes) =
+                (pages.data_page_mins(bounds, offsets, &groups)?, pages.data_page_maxes(bounds, offsets, &groups)?);
+            let counts = pages.data_page_row_counts(offsets, metadata.row_groups(), &groups)?;
+            Ok::<_, ParquetError>(counts.filter(|it| it.len() == mins.len()).map(|counts| (counts, mins, maxes)))
+        };
+        let Some((counts, mins, maxes)) = pages.await.map_err(|error| this.damaged(error))? else {
+            found.insert_range(0..this.file.rows);
+            return Ok(found);
+        };
+        let mut start = 0;
+        for (page, rows) in counts.values().iter().enumerate() {
+            let (mut stats, mut bounds) = (FileStats::default(), ColumnStats::default());
+            (bounds.min, bounds.max) = (Scalar::from_array(&mins, page), Scalar::from_array(&maxes, page));
+            (stats.rows, stats.columns) = (*rows, [(column.id, bounds)].into());
+            if predicate.may_match(&stats) {
+                found.insert_range(start..start + rows);
+            }
+            start += rows;
+        }
+        Ok(found)
+    }
+
     /// The rows that belong to the version, in its schema.
     pub(crate) fn batches(self) -> BoxStream<'static, Result<RecordBatch>> {
         async move { self.selection().await.map(|selection| self.select(selection)) }.try_flatten_stream().boxed()
@@ -79,7 +115,7 @@ impl FileReader {
 /// The positions that a file's delete files hold.
 pub(crate) async fn deleted(view: &View, file: &SnapshotFile) -> Result<Arc<RoaringTreemap>> {
     let load = async || {
-        let mut positions = RoaringTreemap::new();
+        let mut positions = file.withdrawn.as_deref().cloned().unwrap_or_default();
         for delete in &file.deletes {
             let prefix = RowSelection::from_consecutive_ranges(
                 std::iter::once(0..delete.rows as usize),
@@ -107,23 +143,35 @@ pub(crate) async fn live(view: &View, file: &SnapshotFile) -> Result<RoaringTree
     Ok(all - &*deleted(view, file).await?)
 }
 
-/// The rows that `these` files have and the `others` lack, by file.
-pub(crate) async fn difference<'a>(
+/// Some rows of a table: files, and positions in each.
+pub(crate) type Rows = Vec<(SnapshotFile, RoaringTreemap)>;
+
+pub(crate) fn count(rows: &Rows) -> u64 {
+    rows.iter().map(|(_, positions)| positions.len()).sum()
+}
+
+/// Rows of one file, with their positions and their ids.
+pub(crate) struct Placed {
+    pub batch: RecordBatch,
+    pub positions: Vec<u64>,
+    pub ids: Vec<u64>,
+}
+
+/// [`read_at`], and where and which each row is.
+pub(crate) fn read_placed(
     view: &View,
-    these: &'a [SnapshotFile],
-    others: &[SnapshotFile],
-) -> Result<Vec<(&'a SnapshotFile, RoaringTreemap)>> {
-    let others: HashMap<_, _> = others.iter().map(|file| (file.file.id, file)).collect();
-    let members =
-        |file: &SnapshotFile| (file.rows, file.deletes.iter().map(|it| (it.file.id, it.rows)).collect::<Vec<_>>());
-    let mut found = Vec::new();
-    for file in these {
-        let positions = match others.get(&file.file.id) {
-            Some(other) if members(other) == members(file) => continue,
-            Some(other) => live(view, file).await? - live(view, other).await?,
-            None => live(view, file).await?,
-        };
-        found.extend((!positions.is_empty()).then_some((file, positions)));
-    }
-    Ok(found)
+    file: &SnapshotFile,
+    schema: &Schema,
+    positions: &RoaringTreemap,
+) -> BoxStream<'static, Result<Placed>> {
+    let (first, mut rest) = (file.file.first_row_id.cast_unsigned(), positions.clone().into_iter());
+    let place = move |mut batch: RecordBatch| {
+        let positions: Vec<u64> = rest.by_ref().take(batch.num_rows()).collect();
+        let kept = batch.remove_column(batch.num_columns() - 1);
+        let id =
+            |(kept, position): (Option<i64>, &u64)| kept.map_or(first.saturating_add(*position), i64::cast_unsigned);
+        let ids = kept.as_primitive::<Int64Type>().iter().zip(&positions).map(id).collect();
+        Placed { batch, positions, ids }
+    };
+    read_at(view, file, with_row_ids(schema), positions).map_ok(place).boxed()
 }

@@ -10,6 +10,7 @@ use depot_format::{
     BranchId, CommitId, Dataset, DatasetId, DatasetName, Pin, Stamp, Timestamp, Version, VersionNumber, check_word,
 };
 
+use crate::branch::Line;
 use crate::error::{Cause, list};
 use crate::{Error, Result};
 
@@ -60,11 +61,24 @@ pub struct DatasetVersion {
     pub dataset: Arc<Dataset>,
     pub version: Version,
     pub(crate) layout: i64,
+    pub(crate) origin: Origin,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Origin {
+    Committed,
+    /// A transaction will make it, from this committed version if from any.
+    Pending(Option<Arc<DatasetVersion>>),
 }
 
 impl DatasetVersion {
     pub(crate) fn new(row: DatasetRow, version: Version) -> Self {
-        Self { dataset: Arc::new(row.dataset), version, layout: row.layout }
+        Self { dataset: Arc::new(row.dataset), version, layout: row.layout, origin: Origin::Committed }
+    }
+
+    /// Whether it is what an open transaction has made of the dataset. Its number is then only a guess.
+    pub fn is_pending(&self) -> bool {
+        matches!(self.origin, Origin::Pending(_))
     }
 
     pub(crate) fn key(&self) -> (DatasetId, VersionNumber) {
@@ -82,12 +96,13 @@ impl fmt::Display for DatasetVersion {
 pub(crate) struct Finder<'a> {
     pub txn: &'a mut Txn,
     pub head: Stamp,
+    pub line: Line,
     pub user: &'a str,
 }
 
 impl Finder<'_> {
     pub async fn find(&mut self, name: &DatasetName) -> Result<Option<DatasetRow>> {
-        let Some(binding) = self.txn.binding(BranchId::MAIN, name, self.head.commit).await? else { return Ok(None) };
+        let Some(binding) = self.txn.binding(self.line.id(), name, self.head.commit).await? else { return Ok(None) };
         let mut row = self.by_id(binding.dataset).await?;
         row.dataset.name = binding.name;
         Ok(Some(row))
@@ -97,15 +112,41 @@ impl Finder<'_> {
         Ok(self.find(name).await?.ok_or_else(|| Cause::NoDataset(name.clone()))?)
     }
 
+    /// A dataset with the name and definition that it has on this line.
+    pub async fn maybe_by_id(&mut self, id: DatasetId) -> Result<Option<DatasetRow>> {
+        let Some(mut row) = self.txn.dataset(id).await? else { return Ok(None) };
+        if self.line.fork().is_some()
+            && let Some(member) = self.txn.member(self.line.id(), id).await?
+        {
+            row.dataset = row.dataset.with_standing(member.standing);
+        }
+        Ok(Some(row))
+    }
+
     pub async fn by_id(&mut self, id: DatasetId) -> Result<DatasetRow> {
-        Ok(self.txn.dataset(id).await?.ok_or_else(|| Cause::Inconsistent(format!("dataset {id} is missing")))?)
+        Ok(self.maybe_by_id(id).await?.ok_or_else(|| Cause::Inconsistent(format!("dataset {id} is missing")))?)
+    }
+
+    /// The datasets that have or have had a name, the latest first. A pinned one counts even if it had
+    /// the name only on a branch that is gone.
+    async fn bearers(&mut self, name: &DatasetName, label: &str) -> Result<Vec<DatasetId>> {
+        let mut ids: Vec<_> =
+            self.txn.bindings_named(self.line.id(), name).await?.iter().map(|it| it.dataset).collect();
+        for pin in self.txn.pins().await?.into_iter().filter(|pin| pin.label == label) {
+            if !ids.contains(&pin.dataset)
+                && self.maybe_by_id(pin.dataset).await?.is_some_and(|it| it.dataset.name == *name)
+            {
+                ids.push(pin.dataset);
+            }
+        }
+        Ok(ids)
     }
 
     /// The pin with a label on a dataset that has, or once had, a name.
     pub async fn pin(&mut self, name: &DatasetName, label: &str) -> Result<Pin> {
-        let bindings = self.txn.bindings_named(BranchId::MAIN, name).await?;
-        for binding in &bindings {
-            let mut pins = self.txn.pins_of(binding.dataset).await?;
+        let bearers = self.bearers(name, label).await?;
+        for dataset in &bearers {
+            let mut pins = self.txn.pins_of(*dataset).await?;
             pins.retain(|pin| pin.label == label);
             if let Some(own) = pins.iter().position(|pin| pin.holder == self.user) {
                 return Ok(pins.swap_remove(own));
@@ -118,7 +159,7 @@ impl Finder<'_> {
                 return Ok(pin);
             }
         }
-        Err(match bindings.is_empty() {
+        Err(match bearers.is_empty() {
             true => Cause::NoDataset(name.clone()),
             false => Cause::NoPin { name: name.clone(), label: label.to_owned() },
         }
@@ -126,30 +167,36 @@ impl Finder<'_> {
     }
 
     pub async fn resolve(&mut self, selector: &Selector, now: Timestamp) -> Result<DatasetVersion> {
-        let row = match &selector.at {
-            At::Pin(label) => {
-                let pin = self.pin(&selector.name, label).await?;
-                let row = self.by_id(pin.dataset).await?;
-                return self.numbered(row, pin.version).await;
-            }
-            _ => self.dataset(&selector.name).await?,
-        };
+        if let At::Pin(label) = &selector.at {
+            let pin = self.pin(&selector.name, label).await?;
+            let row = self.by_id(pin.dataset).await?;
+            return self.numbered(row, pin.version).await;
+        }
+        let row = self.dataset(&selector.name).await?;
+        self.travel(row, &selector.at, now).await
+    }
+
+    /// A version of a dataset. A pin is not looked for.
+    pub async fn travel(&mut self, row: DatasetRow, at: &At, now: Timestamp) -> Result<DatasetVersion> {
         let (id, name) = (row.dataset.id, row.dataset.name.clone());
-        match selector.at {
+        match *at {
             At::Version(number) => self.numbered(row, number).await,
             At::Commit(commit) if commit > self.head.commit => {
                 let wanted = format!("version at commit {commit}: the latest commit is {}", self.head.commit);
                 Err(Cause::NoVersion { name, wanted }.into())
             }
             At::Commit(commit) => {
-                let found = self.txn.version_by(id, BranchId::MAIN, commit).await?;
-                let found = found.filter(|version| version.was_newest_at(commit));
+                let found = self.line.newest(self.txn, id, commit).await?;
                 let existed = row.dataset.created.commit <= commit;
                 self.visible(row, found, existed, format!("version at commit {commit}"))
             }
             At::Time(asked) => {
-                let time = asked.min(self.head.time);
-                let found = self.txn.version_by_time(id, BranchId::MAIN, time).await?;
+                let mut time = asked.min(self.head.time);
+                let mut found = self.txn.version_by_time(id, self.line.id(), time).await?;
+                if let (None, Some(fork)) = (&found, self.line.fork()) {
+                    time = time.min(fork.time);
+                    found = self.txn.version_by_time(id, BranchId::MAIN, time).await?;
+                }
                 let found = found.filter(|version| version.superseded.is_none_or(|next| time < next.time));
                 let existed = row.dataset.created.time <= time;
                 self.visible(row, found, existed, format!("version at {asked}"))
@@ -176,10 +223,10 @@ impl Finder<'_> {
 
     /// The version that was newest just after `commit`.
     pub async fn newest_at(&mut self, row: DatasetRow, commit: CommitId) -> Result<DatasetVersion> {
-        let found = self.txn.version_by(row.dataset.id, BranchId::MAIN, commit).await?;
+        let found = self.line.newest(self.txn, row.dataset.id, commit).await?;
         let wanted =
             if commit == self.head.commit { "newest version".into() } else { format!("version at commit {commit}") };
-        self.visible(row, found.filter(|version| version.was_newest_at(commit)), true, wanted)
+        self.visible(row, found, true, wanted)
     }
 
     pub async fn numbered(&mut self, row: DatasetRow, number: VersionNumber) -> Result<DatasetVersion> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use depot_catalog::Txn;
-use depot_format::{DataFile, Digest, FileStats, Predicate, Schema, SchemaId};
+use depot_format::{DataFile, Digest, FileId, FileStats, PartitionValue, Predicate, Schema, SchemaId};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
@@ -36,13 +36,31 @@ pub struct SnapshotFile {
     /// An inlined file, encoded as Parquet so that there is one way to read a file.
     pub(crate) inlined: Option<Bytes>,
     pub(crate) deletes: Vec<SnapshotFile>,
-    /// The positions in those, once they have been read.
+    /// The positions that an open transaction has deleted.
+    pub(crate) withdrawn: Option<Arc<RoaringTreemap>>,
+    /// The positions in all those, once they have been read.
     pub(crate) deleted: Arc<OnceCell<Arc<RoaringTreemap>>>,
 }
 
 impl SnapshotFile {
     pub(crate) fn new(file: DataFile, rows: u64, inlined: Option<Bytes>) -> Self {
-        Self { file: Arc::new(file), rows, inlined, deletes: Vec::new(), deleted: Arc::default() }
+        Self { file: Arc::new(file), rows, inlined, deletes: Vec::new(), withdrawn: None, deleted: Arc::default() }
+    }
+
+    /// The same file without some more of its rows.
+    pub(crate) fn without(&self, positions: Option<&Arc<RoaringTreemap>>) -> Self {
+        let deleted = if positions.is_some() { Arc::default() } else { self.deleted.clone() };
+        Self { withdrawn: positions.cloned(), deleted, ..self.clone() }
+    }
+
+    /// The partition values that all its rows have.
+    pub fn partition(&self) -> &[PartitionValue] {
+        &self.file.partition
+    }
+
+    /// False only if no row can match. `schema` gives the types of the predicate's columns.
+    pub(crate) fn may_match(&self, predicate: &Predicate, schema: &Schema) -> bool {
+        predicate.may_match(self.stats()) && predicate.may_match_partition(self.partition(), schema)
     }
 
     /// Its id in the lake.
@@ -57,7 +75,8 @@ impl SnapshotFile {
 
     /// How many of its rows count and are not deleted.
     pub fn live_rows(&self) -> u64 {
-        self.rows.saturating_sub(self.deletes.iter().map(|delete| delete.rows).sum())
+        let withdrawn = self.withdrawn.as_ref().map_or(0, |positions| positions.len());
+        self.rows.saturating_sub(withdrawn + self.deletes.iter().map(|delete| delete.rows).sum::<u64>())
     }
 
     /// How many of the file's first rows count.
@@ -91,6 +110,9 @@ impl SnapshotFile {
 impl View {
     /// The files of a version, or `None` if it is derived and not stored.
     pub async fn stored_snapshot(&self, version: &DatasetVersion) -> Result<Option<Snapshot>> {
+        if version.is_pending() {
+            return Box::pin(self.pending_snapshot(version)).await;
+        }
         self.explained(async {
             let cache = &self.shared().caches.snapshots;
             let key = |it: &DatasetVersion| (it.dataset.id, it.version.number, it.version.revision, it.layout);
@@ -163,6 +185,21 @@ pub(crate) async fn load_files(txn: &mut Txn, found: &DatasetVersion) -> Result<
 }
 
 impl Snapshot {
+    /// Files that no commit lists together. `schema_id` is the committed id of `schema`, if it has one.
+    pub(crate) fn pending(
+        view: View,
+        version: DatasetVersion,
+        schema: Arc<Schema>,
+        schema_id: Option<SchemaId>,
+        files: Vec<SnapshotFile>,
+    ) -> Self {
+        Self { view, version, schema_id, schema, files: files.into() }
+    }
+
+    pub(crate) fn file(&self, id: FileId) -> Option<&SnapshotFile> {
+        self.files.binary_search_by_key(&id, |file| file.file.id).ok().map(|index| &self.files[index])
+    }
+
     pub fn version(&self) -> &DatasetVersion {
         &self.version
     }
@@ -188,7 +225,7 @@ impl Snapshot {
 
     /// The files that may have a row that matches.
     pub fn files_matching<'a>(&'a self, predicate: &'a Predicate) -> impl Iterator<Item = &'a SnapshotFile> {
-        self.files.iter().filter(|file| predicate.may_match(file.stats()))
+        self.files.iter().filter(|file| file.may_match(predicate, &self.schema))
     }
 
     /// The absolute path or URL of a file, unless it is inlined.
@@ -212,6 +249,11 @@ impl Snapshot {
     pub async fn published(self) -> Result<Snapshot> {
         if self.files.iter().flat_map(|file| file.deletes.iter().chain([file])).all(|file| file.inlined.is_none()) {
             return Ok(self);
+        }
+        if self.version.is_pending() {
+            return Err(
+                Cause::Refused("the files of a transaction cannot be published before it commits".into()).into()
+            );
         }
         self.view.lake().publish().await?;
         let version = self.view.refresh(&mut self.view.connect().await?, &self.version).await?;

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use depot_catalog::{LakeState, Txn};
+use depot_catalog::{DatasetRow, LakeState, Txn};
 use depot_format::{
-    BranchId, Dataset, DatasetName, Namespace, Pin, Schema, SchemaId, Settings, Stamp, Transformation,
+    Dataset, DatasetId, DatasetName, Namespace, Pin, Schema, SchemaId, Settings, Stamp, Transformation,
     TransformationId, Version, VersionNumber,
 };
 
+use crate::branch::Line;
 use crate::error::Cause;
 use crate::lake::Shared;
 use crate::lease::Hold;
-use crate::select::Finder;
+use crate::select::{Finder, Origin};
+use crate::transaction::Overlay;
 use crate::{At, DatasetVersion, Error, ErrorKind, Event, Lake, Result, Selector, Transaction};
 
 /// A lake as of one commit. It waits for no writer, and garbage collection spares what it can see.
@@ -19,7 +21,7 @@ use crate::{At, DatasetVersion, Error, ErrorKind, Event, Lake, Result, Selector,
 /// Names, versions and rows are those of that commit. Whether a derived version is stored, and pins
 /// and policies, are as they are now.
 #[derive(Debug, Clone)]
-pub struct View(Arc<Inner>);
+pub struct View(Arc<Inner>, pub(crate) Option<Arc<Overlay>>);
 
 #[derive(Debug)]
 struct Inner {
@@ -35,6 +37,19 @@ pub struct Listing {
     pub dataset: Dataset,
     /// Absent if it has been collected, as the newest version of a frozen dataset can be.
     pub newest: Option<Version>,
+    pub(crate) layout: i64,
+    pub(crate) origin: Origin,
+}
+
+impl Listing {
+    /// The newest version, to read.
+    pub fn version(&self) -> Result<DatasetVersion> {
+        let Self { dataset, newest, layout, origin } = self.clone();
+        match newest {
+            Some(version) => Ok(DatasetVersion { dataset: Arc::new(dataset), version, layout, origin }),
+            None => Err(Cause::Collected { name: dataset.name, wanted: "newest version".into() }.into()),
+        }
+    }
 }
 
 /// A version in the history of a dataset.
@@ -60,7 +75,7 @@ impl HistoryEntry {
 
 impl View {
     pub(crate) fn new(lake: Lake, hold: Hold, state: LakeState) -> Self {
-        Self(Arc::new(Inner { lake, hold, state }))
+        Self(Arc::new(Inner { lake, hold, state }), None)
     }
 
     pub fn lake(&self) -> &Lake {
@@ -76,10 +91,23 @@ impl View {
         &self.0.state.settings
     }
 
-    /// Starts a transaction on this commit.
+    /// Starts a transaction on this commit. On a read-only handle it can only read.
     pub fn begin(&self) -> Result<Transaction> {
-        self.shared().check_writable()?;
+        self.shared().check_open()?;
+        if self.1.is_some() {
+            return Err(Cause::Refused("a transaction cannot start inside another".into()).into());
+        }
         Ok(Transaction::new(self.clone()))
+    }
+
+    /// The same commit, without the changes of any open transaction.
+    #[must_use]
+    pub fn committed(&self) -> View {
+        Self(self.0.clone(), None)
+    }
+
+    pub(crate) fn line(&self) -> &Line {
+        &self.0.lake.line
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
@@ -99,7 +127,7 @@ impl View {
     }
 
     pub(crate) fn finder<'a>(&'a self, txn: &'a mut Txn) -> Finder<'a> {
-        Finder { txn, head: self.head(), user: &self.shared().user }
+        Finder { txn, head: self.head(), line: self.line().clone(), user: &self.shared().user }
     }
 
     /// Blames a lapsed lease, if there is one, for something that should be there and is not.
@@ -121,25 +149,55 @@ impl View {
     /// The namespaces, by name.
     pub async fn namespaces(&self) -> Result<Vec<Namespace>> {
         let mut namespaces = self.connect().await?.namespaces().await?;
+        self.1.iter().for_each(|overlay| overlay.edit_namespaces(&mut namespaces, self.lake().user()));
         namespaces.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(namespaces)
     }
 
     /// The names of all datasets, in order.
     pub async fn names(&self) -> Result<Vec<DatasetName>> {
-        let bindings = self.connect().await?.bindings_at(BranchId::MAIN, self.head().commit).await?;
-        let mut names: Vec<DatasetName> = bindings.into_iter().map(|binding| binding.name).collect();
+        let mut bindings = self.connect().await?.bindings_at(self.line().id(), self.head().commit).await?;
+        bindings.retain(|binding| self.1.as_ref().is_none_or(|overlay| !overlay.work.has_touched(binding.dataset)));
+        let drafted = self.1.iter().flat_map(|overlay| overlay.work.names());
+        let mut names: Vec<DatasetName> = bindings.into_iter().map(|binding| binding.name).chain(drafted).collect();
         names.sort();
         Ok(names)
     }
 
+    async fn with_newest(&self, txn: &mut Txn, row: DatasetRow) -> Result<Listing> {
+        let commit = self.head().commit;
+        let newest = self.line().newest(txn, row.dataset.id, commit).await?.filter(|it| it.is_visible_at(commit));
+        Ok(Listing { dataset: row.dataset, newest, layout: row.layout, origin: Origin::Committed })
+    }
+
+    /// A committed dataset, dropped or not.
+    pub(crate) async fn listing(&self, id: DatasetId) -> Result<Listing> {
+        let mut txn = self.connect().await?;
+        let row = self.finder(&mut txn).by_id(id).await?;
+        self.with_newest(&mut txn, row).await
+    }
+
+    pub(crate) async fn find_committed(&self, name: &DatasetName) -> Result<Option<Listing>> {
+        let mut txn = self.connect().await?;
+        let Some(row) = self.finder(&mut txn).find(name).await? else { return Ok(None) };
+        self.with_newest(&mut txn, row).await.map(Some)
+    }
+
     /// The dataset with this name, if there is one.
     pub async fn find(&self, name: &DatasetName) -> Result<Option<Listing>> {
-        let (mut txn, commit) = (self.connect().await?, self.head().commit);
-        let Some(row) = self.finder(&mut txn).find(name).await? else { return Ok(None) };
-        let newest = txn.version_by(row.dataset.id, BranchId::MAIN, commit).await?;
-        let newest = newest.filter(|version| version.is_visible_at(commit) && version.was_newest_at(commit));
-        Ok(Some(Listing { dataset: row.dataset, newest }))
+        match &self.1 {
+            Some(overlay) => overlay.find(self, name).await,
+            None => self.find_committed(name).await,
+        }
+    }
+
+    /// The schema that a dataset has for those who define on it or write to it.
+    pub async fn shape(&self, listing: &Listing) -> Result<Arc<Schema>> {
+        let id = match listing.dataset.transformation {
+            Some(id) => self.transformation(id).await?.output,
+            None => listing.newest.as_ref().and_then(|newest| newest.schema),
+        };
+        self.schema(id.ok_or_else(|| Cause::Inconsistent(format!("{} has no schema", listing.dataset.name)))?).await
     }
 
     /// The dataset with this name.
@@ -158,7 +216,17 @@ impl View {
 
     /// Finds a version. Nothing is computed.
     pub async fn resolve(&self, selector: &Selector) -> Result<DatasetVersion> {
-        let finding = async { self.finder(&mut self.connect().await?).resolve(selector, self.lake().now()).await };
+        let finding = async {
+            if self.1.is_none() || matches!(selector.at, At::Pin(_)) {
+                return self.finder(&mut self.connect().await?).resolve(selector, self.lake().now()).await;
+            }
+            let found = self.dataset(&selector.name).await?;
+            if matches!((&selector.at, &found.origin), (At::Newest, _) | (At::Staleness(_), Origin::Pending(_))) {
+                return found.version();
+            }
+            let row = DatasetRow { dataset: found.dataset, layout: found.layout };
+            self.finder(&mut self.connect().await?).travel(row, &selector.at, self.lake().now()).await
+        };
         let found = self.explained(finding).await?;
         if let (At::Newest, Some(reason)) = (&selector.at, &found.dataset.frozen) {
             self.shared().environment.tell(|| Event::Frozen { dataset: selector.name.clone(), reason: reason.clone() });
@@ -182,7 +250,7 @@ impl View {
             claimed => claimed?,
         };
         let versions = self.connect().await?.versions(id, VersionNumber(0)).await?;
-        let visible = versions.into_iter().filter(|version| version.is_visible_at(self.head().commit));
+        let visible = versions.into_iter().filter(|it| it.is_visible_at(self.head().commit) && self.line().has(it));
         Ok(visible.map(|version| HistoryEntry { materializing: claimed.contains(&version.number), version }).collect())
     }
 
@@ -197,10 +265,16 @@ impl View {
     }
 
     pub async fn schema(&self, id: SchemaId) -> Result<Arc<Schema>> {
+        if let Some(schema) = self.1.as_ref().and_then(|overlay| overlay.schema(id)) {
+            return Ok(schema);
+        }
         self.shared().caches.schema(&mut self.connect().await?, id, i64::MAX).await
     }
 
     pub async fn transformation(&self, id: TransformationId) -> Result<Arc<Transformation>> {
+        if let Some(transformation) = self.1.as_ref().and_then(|overlay| overlay.transformation(id)) {
+            return Ok(transformation);
+        }
         self.shared().caches.transformation(&mut self.connect().await?, id, i64::MAX).await
     }
 }

@@ -144,8 +144,9 @@ impl SqlEngine {
             let current = schema_of(scope, version).await?;
             let columns = input.columns.iter().map(|column| as_bound(&column.field, current.field(column.field.id)));
             let schema = Arc::new(Schema::new(columns.collect()));
-            tables
-                .insert(input.name.clone(), Arc::new(LakeTable::fixed(scope.clone(), version.clone(), schema, false)));
+            // A transaction that computes its own version reads the newest inputs.
+            let table = LakeTable::fixed(scope.clone(), version.clone(), schema, recipe.version.is_pending());
+            tables.insert(input.name.clone(), Arc::new(table));
         }
         self.plan_over(&Parsed::query(&recipe.transformation.source)?, &tables, recipe.version.version.created.time)
     }

@@ -24,9 +24,14 @@
 //!
 //! Errors are DataFusion's. [`depot_core::Error::find`] gives the lake's own error inside one.
 
+mod adapter;
 mod catalog;
+mod changes;
+mod conversion;
 mod engine;
 mod error;
+mod evaluator;
+mod explicit;
 pub mod listings;
 mod memory;
 mod predicate;
@@ -36,11 +41,14 @@ mod session;
 mod sink;
 mod sql;
 mod statements;
+mod system;
 mod table;
 mod unstored;
 
 pub use catalog::{LakeCatalog, register};
+pub use changes::diff_rows;
 pub use engine::SqlEngine;
 pub use error::plain_error;
+pub use evaluator::SqlEvaluator;
 pub use session::{CommitOptions, DeriveOptions, Output, Session};
 pub use sql::split::Splitter;

@@ -101,7 +101,7 @@ pub(crate) fn default_runtime() -> Arc<RuntimeEnv> {
 /// run again with joins that sort.
 pub(crate) async fn execute(state: &SessionState, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
     let mut rows = execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?;
-    if !plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_)) || node.expressions().iter().any(has_subquery)))? {
+    if !has_join(plan)? {
         return Ok(rows);
     }
     let (schema, mut state, plan) = (rows.schema(), state.clone(), plan.clone());
@@ -125,6 +125,11 @@ pub(crate) async fn execute(state: &SessionState, plan: &LogicalPlan) -> Result<
         Result::<_>::Ok(futures::stream::iter(first).chain(rows).boxed())
     };
     Ok(Box::pin(RecordBatchStreamAdapter::new(schema, futures::stream::once(start).try_flatten())))
+}
+
+/// Whether a plan has a join, or a subquery that may become one.
+pub(crate) fn has_join(plan: &LogicalPlan) -> Result<bool> {
+    plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_)) || node.expressions().iter().any(has_subquery)))
 }
 
 fn has_subquery(expr: &Expr) -> bool {

@@ -22,14 +22,18 @@ fn column<'a>(expr: &Expr, schema: &'a Schema) -> Option<&'a Field> {
     schema.fields.iter().find(|field| field.name == column.name)
 }
 
-/// `field comparison value`, if the value is a literal of the field's own type.
 fn compare(field: &Field, comparison: Comparison, value: &Expr) -> Option<Predicate> {
+    Some(Predicate::Compare(field.id, comparison, scalar(field, value)?))
+}
+
+/// The value of a literal of the field's own type.
+fn scalar(field: &Field, value: &Expr) -> Option<Scalar> {
     let Expr::Literal(value, _) = value else { return None };
     let (found, expected) = (value.data_type(), field.to_arrow(FieldIds::Without));
     if found != *expected.data_type() && !(found.is_string() && expected.data_type().is_string()) {
         return None;
     }
-    Some(Predicate::Compare(field.id, comparison, Scalar::from_array(&value.to_array().ok()?, 0)?))
+    Scalar::from_array(&value.to_array().ok()?, 0)
 }
 
 fn try_translate(filter: &Expr, schema: &Schema) -> Option<Predicate> {
@@ -53,11 +57,8 @@ fn try_translate(filter: &Expr, schema: &Schema) -> Option<Predicate> {
         Expr::Not(expr) => is(expr, false),
         Expr::InList(list) if !list.negated => {
             let field = column(&list.expr, schema)?;
-            list.list
-                .iter()
-                .map(|value| compare(field, Comparison::Eq, value))
-                .collect::<Option<_>>()
-                .map(Predicate::Or)
+            let values = list.list.iter().filter(|value| !matches!(value, Expr::Literal(value, _) if value.is_null()));
+            Some(Predicate::one_of(field.id, values.map(|value| scalar(field, value)).collect::<Option<_>>()?))
         }
         Expr::Between(between) if !between.negated => {
             let field = column(&between.expr, schema)?;
@@ -94,17 +95,20 @@ fn comparison(operator: Operator) -> Option<Comparison> {
 }
 
 /// The rows that a scan with these filters reads, or `None` if that is all of them.
-pub(crate) fn row_filter(filters: &[Expr], schema: &Arc<Schema>) -> Option<RowFilter> {
+pub(crate) fn row_filter(filters: &[Expr], schema: &Schema) -> Option<RowFilter> {
     let is_on_data = |filter: &&Expr| {
         filter.column_refs().iter().all(|column| schema.fields.iter().any(|it| it.name == column.name))
     };
     let filter = conjunction(filters.iter().filter(is_on_data).cloned().map(unnormalize_col))?;
     let predicate = translate(&filter, schema);
+    let names = filter.column_refs();
+    let read = schema.fields.iter().filter(|field| names.iter().any(|column| column.name == field.name));
+    let read = Arc::new(Schema::new(read.cloned().collect()));
     let matches_any = move |batch: &RecordBatch| -> Result<bool> {
         let columns = DFSchema::try_from(batch.schema())?;
         let filter = create_physical_expr(&filter, &columns, &ExecutionProps::new(), &Default::default())?;
         Ok(as_boolean_array(&filter.evaluate(batch)?.into_array(batch.num_rows())?)?.true_count() > 0)
     };
     // A row on which the filter fails would have changed the outcome too.
-    Some(RowFilter::new(schema.clone(), predicate, move |batch| matches_any(batch).unwrap_or(true)))
+    Some(RowFilter::new(read, predicate, move |batch| matches_any(batch).unwrap_or(true)))
 }

@@ -22,6 +22,7 @@ use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::RowNumber;
 use parquet::arrow::async_reader::AsyncFileReader;
 
+use crate::adapter::Adapters;
 use crate::error::InLake;
 use crate::scope::Scope;
 
@@ -88,6 +89,7 @@ pub(crate) async fn scan(
     let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
         .with_file_groups(groups)
         .with_statistics(statistics)
+        .with_expr_adapter(Some(Arc::new(Adapters(snapshot.schema().clone()))))
         .with_projection_indices(projection.cloned())?
         .with_limit(limit);
     Ok(DataSourceExec::from_data_source(config.build()))

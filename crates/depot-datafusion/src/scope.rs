@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use chrono::{DateTime, Utc};
 use datafusion::catalog::Session;
 use datafusion::error::Result;
-use depot_core::{DatasetVersion, Lake, RowFilter, Transaction, View};
+use depot_core::{DatasetVersion, Lake, RowFilter, Snapshot, Transaction, View};
 use parking_lot::Mutex;
 
 use crate::SqlEngine;
@@ -20,33 +20,44 @@ pub(crate) struct Scope {
     /// Whether reading a derived version stores it. Otherwise it is computed for this statement alone.
     pub stores: bool,
     pub unstored: Unstored,
-    reads: Mutex<Vec<(DatasetVersion, Option<RowFilter>)>>,
+    pub reads: Arc<Reads>,
+}
+
+/// The newest versions that statements have read: all their rows, or those that match.
+#[derive(Debug, Default)]
+pub(crate) struct Reads(Mutex<Vec<(DatasetVersion, Option<RowFilter>)>>);
+
+impl Reads {
+    /// Makes a transaction conflict with any change to what has been read.
+    pub fn pass_to(&self, transaction: &mut Transaction) {
+        for (version, filter) in self.0.lock().drain(..) {
+            match filter {
+                Some(filter) => transaction.record_filtered_read(&version, filter),
+                None => transaction.record_read(&version),
+            }
+        }
+    }
 }
 
 impl Scope {
     pub fn new(view: View, engine: Arc<SqlEngine>) -> Self {
-        Self {
-            stores: !view.lake().is_read_only(),
-            view,
-            engine,
-            unstored: Unstored::default(),
-            reads: Mutex::default(),
-        }
+        Self { stores: !view.lake().is_read_only(), view, engine, unstored: Unstored::default(), reads: Arc::default() }
     }
 
-    /// Notes that the statement has read the newest version of a dataset: all its rows, or those that match.
     pub fn record_read(&self, version: &DatasetVersion, filter: Option<RowFilter>) {
-        self.reads.lock().push((version.clone(), filter));
+        self.reads.0.lock().push((version.clone(), filter));
     }
 
-    /// Makes a transaction conflict with any change to what the statement has read.
-    pub fn pass_reads(&self, transaction: &mut Transaction) {
-        for (version, filter) in self.reads.lock().iter() {
-            match filter {
-                Some(filter) => transaction.record_filtered_read(version, filter.clone()),
-                None => transaction.record_read(version),
-            }
+    /// The files of a version, which is computed first if need be.
+    pub async fn stored(&self, version: &DatasetVersion) -> Result<Snapshot> {
+        if version.version.stored().is_none() {
+            self.view.materialize(version, self.engine.clone()).await.in_lake()?;
         }
+        self.view.snapshot(version).await.in_lake()
+    }
+
+    pub fn may_store(&self, version: &DatasetVersion) -> bool {
+        self.stores && !version.is_pending()
     }
 }
 

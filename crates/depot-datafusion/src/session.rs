@@ -1,8 +1,9 @@
-//! Running SQL against a lake. Each statement sees one commit, and makes at most one.
+//! Running SQL against a lake. Each statement or transaction sees one commit, and makes at most one.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -11,8 +12,10 @@ use depot_core::{Committed, DatasetName, Dependents, IfExists, Lake, Materialize
 use futures::TryStreamExt;
 
 use crate::error::InLake;
+use crate::explicit::{Control, Open};
 use crate::scope::Scope;
-use crate::sql::parse::Parsed;
+use crate::sql::own::Own;
+use crate::sql::parse::{Parsed, tokenize};
 use crate::sql::plan::CATALOG;
 use crate::statements::{Environment, Write};
 use crate::{Splitter, SqlEngine, memory, register};
@@ -23,8 +26,9 @@ pub struct Session {
     context: SessionContext,
     engine: Arc<SqlEngine>,
     options: CommitOptions,
-    /// How many statements have committed under the present idempotency key.
+    /// How many statements and transactions have committed under the present idempotency key.
     keyed: u64,
+    open: Option<Open>,
 }
 
 /// What to record with each commit of a session.
@@ -39,6 +43,17 @@ pub struct CommitOptions {
 impl CommitOptions {
     pub fn new(message: Option<String>, idempotency_key: Option<String>) -> Self {
         Self { message, idempotency_key }
+    }
+
+    /// Says whether this step of the session has committed before.
+    pub(crate) async fn apply(&self, transaction: &mut Transaction, step: u64) -> Result<bool> {
+        if let Some(message) = &self.message {
+            transaction.set_message(message);
+        }
+        match &self.idempotency_key {
+            Some(key) => transaction.set_idempotency_step(key, step).await.in_lake(),
+            None => Ok(false),
+        }
     }
 }
 
@@ -59,7 +74,7 @@ pub enum Output {
     Rows(SendableRecordBatchStream),
     /// It wrote to the lake, or would have if that had changed anything.
     Committed(Committed),
-    /// It changed only the session.
+    /// It changed only the session, or its open transaction.
     Done,
 }
 
@@ -88,7 +103,7 @@ impl Session {
     pub fn with_context(lake: &Lake, context: SessionContext) -> Self {
         register(&context, CATALOG, lake);
         let engine = Arc::new(SqlEngine::with_runtime(context.runtime_env()));
-        Self { lake: lake.clone(), context, engine, options: CommitOptions::default(), keyed: 0 }
+        Self { lake: lake.clone(), context, engine, options: CommitOptions::default(), keyed: 0, open: None }
     }
 
     pub fn context(&self) -> &SessionContext {
@@ -99,33 +114,85 @@ impl Session {
         (self.options, self.keyed) = (options, 0);
     }
 
-    /// Runs statements until one fails, and gives the rows of the last.
+    /// Whether a `BEGIN` waits for its `COMMIT`. Dropping the session then rolls it back.
+    pub fn in_transaction(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// Runs statements until one fails, and gives the rows of the last. A failure rolls back a transaction
+    /// that began in `text`.
     pub async fn sql(&mut self, text: &str) -> Result<Vec<RecordBatch>> {
-        let mut rows = Vec::new();
+        let (mut rows, mut owns_transaction) = (Vec::new(), false);
         for statement in Splitter::split(text) {
-            rows = match self.execute(&statement).await? {
-                Output::Rows(stream) => stream.try_collect().await?,
-                _ => Vec::new(),
+            owns_transaction |= self.open.is_none();
+            let outcome = match self.execute(&statement).await {
+                Ok(Output::Rows(stream)) => stream.try_collect().await,
+                outcome => outcome.map(|_| Vec::new()),
             };
+            rows = outcome.inspect_err(|_| drop(self.open.take_if(|_| owns_transaction)))?;
         }
         Ok(rows)
     }
 
-    /// Runs one statement. A query's rows are computed as they are taken from the stream.
+    /// Runs one statement. A query's rows are computed as they are taken from the stream. Inside a
+    /// transaction, a statement that fails changes nothing, and the transaction stays open.
     pub async fn execute(&mut self, text: &str) -> Result<Output> {
-        let parsed = Parsed::new(text)?;
-        match Write::of(&parsed, text)? {
-            Some(write) => Ok(Output::Committed(self.commit(&write).await?)),
-            None => self.environment(!is_explain(&parsed)).await?.query(&parsed).await,
+        let tokens = tokenize(text)?;
+        if let Some(own) = Own::parse(&tokens)? {
+            return self.write(&Write::Own(&own)).await;
         }
+        let parsed = Parsed::new(tokens)?;
+        if let Some(control) = Control::of(&parsed)? {
+            return self.control(control).await;
+        }
+        if let Some(write) = Write::of(&parsed, text)? {
+            return self.write(&write).await;
+        }
+        let mut scope = match &mut self.open {
+            Some(open) => open.scope(&self.engine)?,
+            None => Scope::new(self.lake.view().await.in_lake()?, self.engine.clone()),
+        };
+        scope.stores &= !is_explain(&parsed);
+        Environment::new(&self.context, Arc::new(scope)).query(&parsed).await
     }
 
-    /// Defines a derived dataset by a query. Nothing is computed.
+    async fn control(&mut self, control: Control) -> Result<Output> {
+        let Some(mut open) = self.open.take() else {
+            let Control::Begin { is_read_only } = control else {
+                return plan_err!("no transaction is open; start one with BEGIN");
+            };
+            self.open = Some(Open::new(self.lake.begin().await.in_lake()?, is_read_only));
+            return Ok(Output::Done);
+        };
+        let outcome = match control {
+            Control::Commit => {
+                let (committed, has_written) = open.commit().await?;
+                self.keyed += u64::from(has_written);
+                return Ok(if has_written { Output::Committed(committed) } else { Output::Done });
+            }
+            Control::Rollback => return Ok(Output::Done),
+            Control::Begin { .. } => plan_err!("a transaction is open already; end it with COMMIT or ROLLBACK"),
+            Control::Savepoint(name) => open.save(name),
+            Control::RollbackTo(name) => open.roll_back_to(&name),
+            Control::Release(name) => open.release(&name),
+        };
+        self.open = Some(open);
+        outcome.map(|()| Output::Done)
+    }
+
+    async fn write(&mut self, write: &Write<'_>) -> Result<Output> {
+        let Some(open) = &mut self.open else { return self.commit(write).await.map(Output::Committed) };
+        let environment = Environment::new(&self.context, Arc::new(open.scope(&self.engine)?));
+        open.write(write, &environment, &self.options, self.keyed).await.map(|()| Output::Done)
+    }
+
+    /// Defines a derived dataset by a query. Nothing is computed. In an open transaction, the result is empty.
     pub async fn derive(&mut self, name: &DatasetName, query: &str, options: DeriveOptions) -> Result<Committed> {
         let dependents = if options.cascade { Dependents::Freeze } else { Dependents::Refuse };
         let if_exists = if options.replace { IfExists::Replace(dependents) } else { IfExists::Refuse };
         let references = options.references;
-        self.commit(&Write::Derive { name: name.clone(), query, if_exists, if_not_exists: false, references }).await
+        let write = Write::Derive { name: name.clone(), query, if_exists, if_not_exists: false, references };
+        Ok(if let Output::Committed(committed) = self.write(&write).await? { committed } else { Committed::default() })
     }
 
     /// Computes and stores a version and those that it needs. Gives the ones that were not stored.
@@ -139,38 +206,21 @@ impl Session {
         self.engine.clone()
     }
 
-    async fn environment(&self, stores: bool) -> Result<Environment<'_>> {
-        let mut scope = Scope::new(self.lake.view().await.in_lake()?, self.engine.clone());
-        scope.stores &= stores;
-        Ok(Environment::new(&self.context, Arc::new(scope)))
-    }
-
     /// Runs a write in a transaction of its own, and again if another commit conflicts with it.
     async fn commit(&mut self, write: &Write<'_>) -> Result<Committed> {
         let this = &*self;
         let attempt = || async move {
-            let environment = this.environment(true).await?;
-            let mut transaction = environment.scope.view.begin().in_lake()?;
-            if !this.prepare(&mut transaction).await? {
-                write.run(&environment, &mut transaction).await?;
-                environment.scope.pass_reads(&mut transaction);
+            let mut transaction = this.lake.begin().await.in_lake()?;
+            let scope = Arc::new(Scope::new(transaction.view().clone(), this.engine.clone()));
+            if !this.options.apply(&mut transaction, this.keyed).await? {
+                write.run(&Environment::new(&this.context, scope.clone()), &mut transaction).await?;
+                scope.reads.pass_to(&mut transaction);
             }
             transaction.commit().await.in_lake()
         };
         let committed = self.lake.retrying(attempt).await?;
         self.keyed += 1;
         Ok(committed)
-    }
-
-    /// Applies the commit options, and says whether the statement has committed before.
-    async fn prepare(&self, transaction: &mut Transaction) -> Result<bool> {
-        if let Some(message) = &self.options.message {
-            transaction.set_message(message);
-        }
-        match &self.options.idempotency_key {
-            Some(key) => transaction.set_idempotency_step(key, self.keyed).await.in_lake(),
-            None => Ok(false),
-        }
     }
 }
 

@@ -41,7 +41,7 @@ impl DataSink for LakeSink {
             transaction.clear(&self.name).await.in_lake()?;
         }
         let rows = append(&mut transaction, &self.name, data).await?;
-        self.scope.pass_reads(&mut transaction);
+        self.scope.reads.pass_to(&mut transaction);
         transaction.commit().await.in_lake()?;
         Ok(rows)
     }

@@ -112,7 +112,9 @@ impl TableProvider for LakeTable {
             match scope.view.stored_snapshot(&version).await.in_lake()? {
                 Some(snapshot) => break snapshot.with_schema(self.schema.clone()),
                 // Someone may evict it again before it is read.
-                None if scope.stores => drop(scope.view.materialize(&version, scope.engine.clone()).await.in_lake()?),
+                None if scope.may_store(&version) => {
+                    drop(scope.view.materialize(&version, scope.engine.clone()).await.in_lake()?)
+                }
                 None => return unstored::scan(scope, version, &self.schema, projection),
             }
         };

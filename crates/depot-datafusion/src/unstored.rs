@@ -95,8 +95,10 @@ async fn spool(scope: &Arc<Scope>, version: &DatasetVersion) -> Result<Arc<Named
         if let Some(file) = cell(version).get() {
             return Ok(file.clone());
         }
-        for recipe in
-            upstream_first(scope, version, |it| it.version.stored().is_none() && !cell(it).initialized()).await?
+        for recipe in upstream_first(scope, version, |it| {
+            it.version.stored().is_none() && !scope.may_store(it) && !cell(it).initialized()
+        })
+        .await?
         {
             let compute = async || match write(scope, &recipe).await {
                 Ok(file) => Ok(Arc::new(file)),

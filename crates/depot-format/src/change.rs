@@ -10,8 +10,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Binding, BranchId, CommitId, Dataset, DatasetId, DatasetName, Entry, FileId, Namespace, Pin, Producer, SchemaId,
-    SchemaRecord, Settings, Transformation, TransformationId, Version, VersionNumber,
+    Binding, Branch, BranchId, CommitId, Dataset, DatasetId, DatasetName, Entry, FileId, Member, Namespace, Pin,
+    Producer, SchemaId, SchemaRecord, Settings, Transformation, TransformationId, Version, VersionNumber,
 };
 
 /// One fact about a lake.
@@ -22,6 +22,8 @@ pub enum Record {
     Namespace(Namespace),
     Binding(Binding),
     Producer(Producer),
+    Branch(Branch),
+    Member(Member),
     Dataset(Dataset),
     Schema(SchemaRecord),
     Transformation(Arc<Transformation>),
@@ -38,6 +40,8 @@ pub enum Key {
     Namespace { name: String },
     Binding { branch: BranchId, name: DatasetName, from: CommitId },
     Producer { name: String },
+    Branch { id: BranchId },
+    Member { branch: BranchId, dataset: DatasetId },
     Dataset { id: DatasetId },
     Schema { dataset: DatasetId, id: SchemaId },
     Transformation { dataset: DatasetId, id: TransformationId },
@@ -58,6 +62,8 @@ impl Record {
             Record::Namespace(it) => Key::Namespace { name: it.name.clone() },
             Record::Binding(it) => Key::Binding { branch: it.branch, name: it.name.clone(), from: it.from },
             Record::Producer(it) => Key::Producer { name: it.name.clone() },
+            Record::Branch(it) => Key::Branch { id: it.id },
+            Record::Member(it) => Key::Member { branch: it.branch, dataset: it.dataset },
             Record::Dataset(it) => Key::Dataset { id: it.id },
             Record::Schema(it) => Key::Schema { dataset: it.dataset, id: it.id },
             Record::Transformation(it) => Key::Transformation { dataset: it.dataset, id: it.id },
@@ -71,7 +77,12 @@ impl Record {
 impl Key {
     pub fn scope(&self) -> Scope {
         match self {
-            Key::Settings | Key::Namespace { .. } | Key::Binding { .. } | Key::Producer { .. } => Scope(0),
+            Key::Settings
+            | Key::Namespace { .. }
+            | Key::Binding { .. }
+            | Key::Producer { .. }
+            | Key::Branch { .. }
+            | Key::Member { .. } => Scope(0),
             Key::Dataset { id: dataset }
             | Key::Schema { dataset, .. }
             | Key::Transformation { dataset, .. }

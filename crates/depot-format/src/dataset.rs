@@ -126,6 +126,8 @@ pub struct Dataset {
     pub frozen: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dropped: Option<CommitId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
 }
 
 impl Dataset {
@@ -144,6 +146,7 @@ impl Dataset {
             transformation: None,
             frozen: None,
             dropped: None,
+            comment: None,
         }
     }
 }

@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
 
@@ -21,6 +21,16 @@ impl Digest {
         }
         self.0 = rows.into_iter().fold(self.0, u64::wrapping_add);
     }
+}
+
+/// A hash of each row of columns that have Depot's Arrow types, wide enough to stand for the row.
+pub fn row_hashes(columns: &[ArrayRef], rows: usize) -> Vec<u128> {
+    let [high, low] = [0, 0x9e37_79b9_7f4a_7c15].map(|seed| {
+        let mut hashes = vec![seed; rows];
+        columns.iter().for_each(|column| mix(column, &mut hashes));
+        hashes
+    });
+    high.into_iter().zip(low).map(|(high, low)| u128::from(high) << 64 | u128::from(low)).collect()
 }
 
 impl fmt::Display for Digest {

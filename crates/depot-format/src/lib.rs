@@ -4,18 +4,22 @@
 //! types that are a promise.
 
 mod arrow_types;
+mod branch;
 mod change;
 pub mod checksum;
 mod dataset;
 mod digest;
 mod error;
+mod evolution;
 mod features;
 mod file;
 mod ids;
 mod keys;
 mod log;
 mod name;
+mod partition;
 mod predicate;
+mod rules;
 mod scalar;
 mod schema;
 mod settings;
@@ -25,12 +29,13 @@ pub mod units;
 mod version;
 
 pub use arrow_types::{FIELD_ID_KEY, FieldIds};
+pub use branch::{Branch, MAIN_BRANCH, Member, Standing};
 pub use change::{Change, ChangeSet, Key, Record, Scope};
 pub use dataset::{
     Binding, BoundColumn, Dataset, DatasetKind, Input, Language, Namespace, Pin, Producer, Retention, SchemaRecord,
     Strength, Transformation,
 };
-pub use digest::Digest;
+pub use digest::{Digest, row_hashes};
 pub use error::FormatError;
 pub use features::{FORMAT_VERSION, Requirements};
 pub use file::{DataFile, Entry, PartitionValue, StoredObject};
@@ -41,9 +46,11 @@ pub use ids::{
 pub use keys::{Attempt, Folder, ObjectKey};
 pub use log::{Chain, Counters, LogEntry, Segment, SegmentRef};
 pub use name::{DEFAULT_NAMESPACE, DatasetName, check_label, check_word};
+pub use partition::{PartitionField, Transform};
 pub use predicate::{Comparison, Predicate};
+pub use rules::{Compression, Constraint, SortField};
 pub use scalar::Scalar;
-pub use schema::{Constraint, PartitionField, Schema, SortField, Transform};
+pub use schema::Schema;
 pub use settings::{SettingInfo, Settings};
 pub use stats::{ColumnStats, FileStats};
 pub use types::{Field, Type};

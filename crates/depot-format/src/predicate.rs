@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 
-use crate::{ColumnStats, FieldId, FileStats, Scalar};
+use crate::{ColumnStats, FieldId, FileStats, PartitionValue, Scalar, Schema, Transform};
 
 /// How a column compares with a value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,11 +42,46 @@ pub enum Predicate {
     /// With no parts, this matches nothing.
     Or(Vec<Predicate>),
     Compare(FieldId, Comparison, Scalar),
+    /// The column is one of these values. Make it with [`Predicate::one_of`], which puts them in order.
+    #[non_exhaustive]
+    In(FieldId, Vec<Scalar>),
     IsNull(FieldId),
     IsNotNull(FieldId),
 }
 
 impl Predicate {
+    /// Matches the rows in which a column is one of these values.
+    pub fn one_of(column: FieldId, mut values: Vec<Scalar>) -> Self {
+        let class = values.first().map(std::mem::discriminant);
+        // Floats have no order that all engines share.
+        if values.iter().any(|it| matches!(it, Scalar::Float(_)) || Some(std::mem::discriminant(it)) != class) {
+            return Self::Or(values.into_iter().map(|value| Self::Compare(column, Comparison::Eq, value)).collect());
+        }
+        values.sort_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
+        values.dedup();
+        Self::In(column, values)
+    }
+
+    /// False only if no row with these partition values can match. Bounds tell as much as the values of
+    /// the transforms that keep order, so this adds buckets, and text that is too long for a bound.
+    pub fn may_match_partition(&self, partition: &[PartitionValue], schema: &Schema) -> bool {
+        let may_equal = |id: &FieldId, value: &Scalar| {
+            partition.iter().filter(|level| level.field.source == *id).all(|level| {
+                let is_inexact = level.field.transform == Transform::Identity && matches!(value, Scalar::Float(_));
+                let expected = schema.field(*id).and_then(|field| level.field.transform.apply(value, &field.kind));
+                is_inexact || expected.is_none() || expected == level.value
+            })
+        };
+        match self {
+            _ if partition.is_empty() => true,
+            Predicate::And(parts) => parts.iter().all(|part| part.may_match_partition(partition, schema)),
+            Predicate::Or(parts) => parts.iter().any(|part| part.may_match_partition(partition, schema)),
+            Predicate::Compare(id, Comparison::Eq, value) => may_equal(id, value),
+            Predicate::In(id, values) => values.iter().any(|value| may_equal(id, value)),
+            _ => true,
+        }
+    }
+
     /// False only if no row of a file with these statistics can match.
     pub fn may_match(&self, file: &FileStats) -> bool {
         let column = |id, test: &dyn Fn(&ColumnStats) -> bool| file.columns.get(id).is_none_or(test);
@@ -54,6 +89,11 @@ impl Predicate {
             Predicate::Any => true,
             Predicate::And(parts) => parts.iter().all(|part| part.may_match(file)),
             Predicate::Or(parts) => parts.iter().any(|part| part.may_match(file)),
+            Predicate::In(id, values) => column(id, &|stats| {
+                let first = values.partition_point(|value| stats.min.as_ref().is_some_and(|min| value < min));
+                stats.has_values(file.rows)
+                    && values.get(first).is_some_and(|it| within_bounds(stats, Comparison::Eq, it))
+            }),
             Predicate::IsNull(id) => column(id, &|stats| stats.nulls > 0),
             Predicate::IsNotNull(id) => column(id, &|stats| stats.nulls < file.rows),
             Predicate::Compare(id, comparison, value) => column(id, &|stats| {

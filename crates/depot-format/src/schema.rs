@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Field, FieldId, FormatError, Type};
+use crate::{Compression, Constraint, Field, FieldId, FieldIds, FormatError, PartitionField, SortField, Type};
 
 /// Deeper types are refused, so that every decoder can follow a schema without running out of stack.
 const DEEPEST: usize = 32;
@@ -20,50 +20,12 @@ pub struct Schema {
     pub sort: Vec<SortField>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub constraints: Vec<Constraint>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub options: BTreeMap<String, String>,
+    /// Absent means zstd.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub comment: Option<String>,
-}
-
-/// One level of partitioning.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct PartitionField {
-    pub source: FieldId,
-    pub transform: Transform,
-}
-
-/// How a column's value becomes a partition value. These are Iceberg's transforms.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Transform {
-    Identity,
-    Year,
-    Month,
-    Day,
-    Hour,
-    Bucket(u32),
-    Truncate(u32),
-}
-
-/// One key of the order in which writers arrange rows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SortField {
-    pub source: FieldId,
-    pub descending: bool,
-    pub nulls_first: bool,
-}
-
-/// A rule that every row of a version meets.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Constraint {
-    /// No two rows without a NULL in `fields` are equal in them.
-    Unique { name: String, fields: Vec<FieldId>, primary: bool },
-    /// `sql` is true or NULL. `columns` binds the names in it to fields.
-    Check { name: String, sql: String, columns: BTreeMap<String, FieldId> },
+    pub compression: Option<Compression>,
+    /// The columns that get a Bloom filter in each row group.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bloom_filters: Vec<FieldId>,
 }
 
 impl Schema {
@@ -111,13 +73,18 @@ impl Schema {
         if self.fields.is_empty() {
             return Err(FormatError::NoColumns);
         }
-        validate_level(&self.fields.iter().collect::<Vec<_>>(), 1, &mut HashSet::new())
+        validate_level(&self.fields.iter().collect::<Vec<_>>(), 1, &mut HashSet::new())?;
+        self.validate_rules()
     }
 
     /// Gives each field the id of the field with its name in `earlier`, and the others ids after `last`.
     pub fn inherit_ids(&mut self, earlier: Option<&Schema>, mut last: FieldId) {
         let earlier: Vec<&Field> = earlier.iter().flat_map(|schema| &schema.fields).collect();
+        let before: Vec<FieldId> = self.fields.iter().map(|field| field.id).collect();
         inherit_level(self.fields.iter_mut().collect(), &earlier, &mut last);
+        let moved: BTreeMap<_, _> = before.into_iter().zip(self.fields.iter().map(|field| field.id)).collect();
+        // An id that meant no column must not come to mean one.
+        self.named_by_rules().for_each(|id| *id = moved.get(id).copied().unwrap_or_default());
     }
 }
 
@@ -148,6 +115,11 @@ fn validate_level(fields: &[&Field], depth: usize, ids: &mut HashSet<FieldId>) -
         }
         if field.id.0 < 1 || field.id >= FieldId::ROW_ID || !ids.insert(field.id) {
             return Err(FormatError::Malformed(format!("field id {} is reserved or used twice", field.id)));
+        }
+        if let Some(default) = &field.initial_default
+            && default.to_array(field.to_arrow(FieldIds::Without).data_type()).is_none()
+        {
+            return Err(FormatError::Malformed(format!("the default of {:?} is not of its type", field.name)));
         }
         match &field.kind {
             Type::Decimal { precision, scale } if !(1..=38).contains(precision) || scale > precision => {

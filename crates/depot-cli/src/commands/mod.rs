@@ -20,10 +20,12 @@ macro_rules! commands {
     };
 }
 
+mod branch;
 mod check;
 mod config;
 mod demo;
 mod derive;
+mod diff;
 mod evict;
 mod files;
 mod gc;
@@ -47,8 +49,8 @@ commands! {
     Init => init, Demo => demo, Config => config,
     Ingest => ingest, Sql => sql,
     Derive => derive, Materialize => materialize, Evict => evict,
-    Ls => ls, Show => show, Versions => versions, Lineage => lineage, Files => files,
-    Pin => pin, Unpin => unpin, Pins => pins, Retain => retain,
+    Ls => ls, Show => show, Versions => versions, Lineage => lineage, Files => files, Diff => diff,
+    Branch => branch, Pin => pin, Unpin => unpin, Pins => pins, Retain => retain,
     Gc => gc, Check => check, Recover => recover, Migrate => migrate,
 }
 

@@ -34,15 +34,23 @@ impl Args {
 pub async fn run(app: &App, args: Args) -> Result<()> {
     let (is_shell, mut session) = (args.is_shell(), app.session().await?);
     session.set_commit_options(CommitOptions::new(args.commit.message, args.commit.idempotency_key));
-    match (args.sql, args.file) {
-        _ if is_shell => shell::run(app, &mut session).await,
+    let outcome = match (args.sql, args.file) {
+        _ if is_shell => return shell::run(app, &mut session).await,
         (Some(text), _) => run_text(app, &mut session, &text).await,
         (_, Some(path)) => {
             let unreadable = |error| Refusal::new(format!("cannot read {}: {error}", path.display()), None);
             run_stream(app, &mut session, BufReader::new(tokio::fs::File::open(&path).await.map_err(unreadable)?)).await
         }
         _ => run_stream(app, &mut session, BufReader::new(tokio::io::stdin())).await,
+    };
+    if outcome.is_ok() && session.in_transaction() {
+        return Err(Refusal::new(
+            "the input ended inside a transaction, which was rolled back",
+            Some("end it with COMMIT"),
+        )
+        .into());
     }
+    outcome
 }
 
 /// Runs one statement, and prints its result to `out`.

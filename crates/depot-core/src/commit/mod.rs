@@ -132,7 +132,7 @@ async fn commit_group(shared: &Shared, group: &mut [Box<dyn Queued>]) -> Result<
     for request in group {
         let mut staging = Staging::new(shared, &mut txn, state.clone(), committed_ids);
         if request.stage(&mut staging).await?
-            && let Some(staged) = staging.record()?
+            && let Some(staged) = staging.record().await?
         {
             last = Some((staged.state.head.commit, staged.token));
             state = staged.state;

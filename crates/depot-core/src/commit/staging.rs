@@ -6,11 +6,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use depot_catalog::{CommitRow, LakeState, Txn};
 use depot_format::{
-    BranchId, Change, DataFile, Dataset, DatasetId, Entry, FileId, Key, Record, Schema, SchemaId, SchemaRecord, Stamp,
-    Timestamp, Token, Transformation, TransformationId, Version,
+    Change, DataFile, Dataset, DatasetId, Entry, FileId, Key, LeaseId, Member, Record, Schema, SchemaId, SchemaRecord,
+    Stamp, Timestamp, Token, Transformation, TransformationId, Version,
 };
 
 use crate::Result;
+use crate::branch::Line;
 use crate::error::Cause;
 use crate::lake::Shared;
 use crate::publish::run_start;
@@ -25,6 +26,8 @@ pub(crate) struct Staging<'a> {
     /// The state after the previous commit, with the counters moving on.
     pub state: LakeState,
     pub stamp: Stamp,
+    /// The branch that it changes.
+    pub line: Line,
     committed_ids: i64,
     datasets: BTreeMap<DatasetId, Dataset>,
     newest: BTreeMap<DatasetId, Version>,
@@ -51,6 +54,7 @@ impl<'a> Staging<'a> {
             txn,
             stamp: Stamp { commit: state.head.commit.next(), time },
             state,
+            line: Line::default(),
             committed_ids,
             datasets: BTreeMap::new(),
             newest: BTreeMap::new(),
@@ -65,7 +69,7 @@ impl<'a> Staging<'a> {
 
     /// Finds what the previous commit left.
     pub fn finder(&mut self) -> Finder<'_> {
-        Finder { txn: self.txn, head: self.state.head, user: &self.shared.user }
+        Finder { txn: self.txn, head: self.state.head, line: self.line.clone(), user: &self.shared.user }
     }
 
     pub fn next_id(&mut self) -> i64 {
@@ -96,7 +100,7 @@ impl<'a> Staging<'a> {
     pub async fn dataset(&mut self, id: DatasetId) -> Result<Option<Dataset>> {
         match self.datasets.get(&id) {
             Some(dataset) => Ok(Some(dataset.clone())),
-            None => Ok(self.txn.dataset(id).await?.map(|row| row.dataset)),
+            None => Ok(self.finder().maybe_by_id(id).await?.map(|row| row.dataset)),
         }
     }
 
@@ -105,8 +109,7 @@ impl<'a> Staging<'a> {
         if let Some(version) = self.newest.get(&dataset) {
             return Ok(Some(version.clone()));
         }
-        let found = self.txn.version_by(dataset, BranchId::MAIN, self.state.head.commit).await?;
-        Ok(found.filter(|version| version.superseded.is_none()))
+        self.line.newest(self.txn, dataset, self.state.head.commit).await
     }
 
     pub async fn schema(&mut self, id: SchemaId) -> Result<Arc<Schema>> {
@@ -125,7 +128,7 @@ impl<'a> Staging<'a> {
 
     /// The datasets that announce a version when one of `inputs` gets one, with their transformations.
     pub async fn dependents(&mut self, inputs: &[DatasetId]) -> Result<Vec<(Dataset, Arc<Transformation>)>> {
-        let stored = self.txn.dependents(inputs).await?;
+        let stored = self.txn.dependents(self.line.id(), inputs).await?;
         let mut candidates: BTreeMap<_, _> = stored.into_iter().map(|dataset| (dataset.id, dataset)).collect();
         candidates.extend(
             self.datasets.iter().filter(|(_, it)| it.transformation.is_some()).map(|(id, it)| (*id, it.clone())),
@@ -157,12 +160,15 @@ impl<'a> Staging<'a> {
 
     /// The next version of a dataset, for the caller to fill in and give to [`Staging::add_version`].
     pub fn next_version(&self, dataset: &Dataset, operation: &str) -> Version {
-        Version::new(dataset.id, dataset.last_version.next(), self.stamp, &self.shared.user, operation)
+        let mut version =
+            Version::new(dataset.id, dataset.last_version.next(), self.stamp, &self.shared.user, operation);
+        version.branch = self.line.id();
+        version
     }
 
     pub fn add_version(&mut self, mut dataset: Dataset, parent: Option<Version>, mut version: Version) {
-        if let Some(mut parent) = parent {
-            version.parent = Some(parent.number);
+        version.parent = parent.as_ref().map(|parent| parent.number);
+        if let Some(mut parent) = parent.filter(|parent| parent.branch == version.branch) {
             parent.superseded = Some(self.stamp);
             self.put(Record::Version(parent));
         }
@@ -172,14 +178,8 @@ impl<'a> Staging<'a> {
         self.put(Record::Version(version));
     }
 
-    /// Refuses files whose lease is gone, because garbage collection may have deleted them.
-    pub async fn check_leases(&mut self, files: impl IntoIterator<Item = &NewFile>) -> Result<()> {
-        let mut needed = BTreeSet::new();
-        for file in files {
-            if let Body::Object(_, object) = &file.body {
-                needed.insert(object.lease());
-            }
-        }
+    /// Refuses work that relies on a lease which is gone, because garbage collection may have deleted its files.
+    pub async fn check_leases(&mut self, mut needed: BTreeSet<LeaseId>) -> Result<()> {
         if !needed.is_empty() {
             let leases = self.txn.leases().await?;
             needed.retain(|id| leases.iter().all(|lease| lease.id != *id));
@@ -188,7 +188,7 @@ impl<'a> Staging<'a> {
     }
 
     /// Adds a file to `version` and, unless `only` is set, to those that follow it.
-    pub fn add_file(&mut self, version: &Version, schema: SchemaId, new: &NewFile, only: bool) {
+    pub fn add_file(&mut self, version: &Version, schema: SchemaId, new: &NewFile, only: bool) -> FileId {
         let first_row_id = if new.target.is_none() { self.state.counters.next_row_id } else { 0 };
         let file = new.record(FileId(self.next_id()), schema, first_row_id);
         let (row_ids, inline_bytes) = match &new.body {
@@ -209,6 +209,7 @@ impl<'a> Staging<'a> {
             Entry { dataset: version.dataset, branch: version.branch, file: file.id, from, to, rows: new.stats.rows };
         self.put(Record::Entry(entry));
         self.files.push((file, inline_bytes));
+        entry.file
     }
 
     /// Appends inlined rows to an inlined file that has room, so that a run of small commits is
@@ -232,13 +233,36 @@ impl<'a> Staging<'a> {
         Ok(true)
     }
 
+    /// Moves what only this branch is to see of each changed dataset into its member record.
+    async fn keep_from_main(&mut self) -> Result<()> {
+        let Some(mut branch) = self.line.record(self.txn).await?.filter(|_| !self.datasets.is_empty()) else {
+            return Ok(());
+        };
+        for (id, mut dataset) in std::mem::take(&mut self.datasets) {
+            let (standing, member) = (dataset.standing(), self.txn.member(branch.id, id).await?);
+            if member.as_ref().is_none_or(|member| member.standing != standing) {
+                let at_fork = member.and_then(|member| member.at_fork);
+                self.put(Record::Member(Member { branch: branch.id, dataset: id, standing, at_fork }));
+            }
+            match self.txn.dataset(id).await? {
+                Some(main) => dataset = dataset.with_standing(main.dataset.standing()),
+                None => dataset.dropped = Some(self.stamp.commit),
+            }
+            self.put(Record::Dataset(dataset));
+        }
+        branch.head = self.stamp;
+        self.put(Record::Branch(branch));
+        Ok(())
+    }
+
     /// Writes the commit into the catalog's transaction, if it changes anything.
-    pub(super) fn record(mut self) -> Result<Option<Staged>> {
-        let datasets = self.datasets.into_values().map(|dataset| Change::Put(Record::Dataset(dataset)));
-        let changes: Vec<Change> = datasets.chain(self.changes).collect();
-        if changes.is_empty() {
+    pub(super) async fn record(mut self) -> Result<Option<Staged>> {
+        if !self.has_changes() {
             return Ok(None);
         }
+        self.keep_from_main().await?;
+        let datasets = self.datasets.into_values().map(|dataset| Change::Put(Record::Dataset(dataset)));
+        let changes: Vec<Change> = datasets.chain(self.changes).collect();
         for (file, inline_bytes) in &self.files {
             self.txn.put_file(file, self.stamp.commit, *inline_bytes)?;
         }

@@ -1,10 +1,11 @@
 //! Which versions live. This is the whole rule, with no I/O.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use depot_format::{
-    CommitId, Dataset, DatasetId, DatasetKind, Pin, Strength, Timestamp, Transformation, Version, VersionNumber,
+    Branch, BranchId, CommitId, Dataset, DatasetId, DatasetKind, Pin, Strength, Timestamp, Transformation, Version,
+    VersionNumber,
 };
 
 /// What the rule needs to know of a version that has not been collected.
@@ -12,7 +13,10 @@ use depot_format::{
 pub(super) struct Node {
     pub dataset: DatasetId,
     pub number: VersionNumber,
+    branch: BranchId,
     commit: CommitId,
+    /// A branch that needs it.
+    held_by: Option<BranchId>,
     pub is_newest: bool,
     is_derived: bool,
     /// The dataset's own reference to it, if it is the newest or within retention.
@@ -30,15 +34,17 @@ pub(super) enum Reason {
     Newest,
     Retained,
     Pinned(String, Strength),
+    Branch(BranchId),
     /// The node with this index needs it.
     Upstream(usize),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Graph {
-    /// Each dataset's versions are together, oldest first.
+    /// The versions of one dataset on one branch are together, oldest first.
     pub nodes: Vec<Node>,
-    spans: HashMap<DatasetId, std::ops::Range<usize>>,
+    spans: HashMap<(DatasetId, BranchId), std::ops::Range<usize>>,
+    pub branches: BTreeMap<BranchId, Branch>,
 }
 
 #[derive(Debug)]
@@ -51,47 +57,60 @@ pub(super) struct Plan {
 }
 
 impl Graph {
-    /// Adds a dataset. `versions` are those that have not been collected, oldest first.
+    /// Adds the versions of a dataset on one branch that have not been collected, oldest first. `members`
+    /// are the branches that have the dataset.
     pub fn add(
         &mut self,
         dataset: &Dataset,
         versions: &[Version],
         transformations: &[Transformation],
         pins: &[Pin],
+        members: &[BranchId],
         now: Timestamp,
     ) {
-        let start = self.nodes.len();
+        let (start, branch) = (self.nodes.len(), versions.first().map_or(BranchId::MAIN, |first| first.branch));
+        let live: Vec<&Branch> =
+            members.iter().filter_map(|id| self.branches.get(id)).filter(|it| it.dropped.is_none()).collect();
         let transformations: HashMap<_, _> = transformations.iter().map(|it| (Some(it.id), it)).collect();
         let mut labels = HashMap::<_, Vec<_>>::new();
         pins.iter().for_each(|pin| labels.entry(pin.version).or_default().push((pin.label.clone(), pin.strength)));
         for (version, newer) in versions.iter().zip((0..versions.len() as u64).rev()) {
             let transformation = transformations.get(&version.transformation);
-            let is_newest = version.superseded.is_none();
+            let is_newest = version.superseded.is_none() && branch == BranchId::MAIN;
+            let needs =
+                |it: &&&Branch| it.id == branch || branch == BranchId::MAIN && version.was_newest_at(it.fork.commit);
             let is_retained = version.superseded.is_none_or(|next| dataset.retention.retains(newer, next.time, now));
             self.nodes.push(Node {
                 dataset: dataset.id,
                 number: version.number,
+                branch,
                 commit: version.created.commit,
+                held_by: live.iter().find(needs).map(|it| it.id),
                 is_newest,
                 is_derived: dataset.kind == DatasetKind::Derived,
-                own: (is_retained && dataset.dropped.is_none()).then_some(dataset.references),
+                own: (is_retained && dataset.dropped.is_none() && branch == BranchId::MAIN)
+                    .then_some(dataset.references),
                 pins: labels.remove(&version.number).unwrap_or_default(),
                 stored: version.stored().map(|stored| (stored.time, transformation.is_some_and(|it| !it.volatile))),
                 reads: transformation.iter().flat_map(|it| &it.inputs).map(|input| input.dataset).collect(),
                 inputs: Vec::new(),
             });
         }
-        self.spans.insert(dataset.id, start..self.nodes.len());
+        self.spans.insert((dataset.id, branch), start..self.nodes.len());
     }
 
     /// Binds each version to the latest version of each input as of its commit.
     fn link(&mut self) {
         for index in 0..self.nodes.len() {
             let node = &self.nodes[index];
-            let latest = |input| {
-                let span = self.spans.get(input)?.clone();
-                let earlier = self.nodes[span.clone()].partition_point(|it| it.commit <= node.commit);
+            let latest_on = |input: DatasetId, branch: BranchId, commit: CommitId| {
+                let span = self.spans.get(&(input, branch))?.clone();
+                let earlier = self.nodes[span.clone()].partition_point(|it| it.commit <= commit);
                 Some(span.start + earlier.checked_sub(1)?)
+            };
+            let latest = |input: &DatasetId| {
+                let at_fork = || latest_on(*input, BranchId::MAIN, self.branches.get(&node.branch)?.fork.commit);
+                latest_on(*input, node.branch, node.commit).or_else(at_fork)
             };
             self.nodes[index].inputs = node.reads.iter().filter_map(latest).collect();
         }
@@ -125,7 +144,7 @@ impl Graph {
         };
 
         for (node, kept) in nodes.iter().zip(&mut kept) {
-            *kept = node.reference(Strength::Strong).map(|reason| (reason, true));
+            *kept = node.reference(Strength::Strong).or(node.held_by.map(Reason::Branch)).map(|reason| (reason, true));
         }
         keep_upstream(&mut kept, true);
 
@@ -153,7 +172,9 @@ impl Graph {
             let mut is_superseded = false;
             for index in span.clone().rev().filter(|index| kept[*index].is_some()) {
                 let Some((time, is_reproducible)) = self.nodes[index].stored else { continue };
-                if is_superseded && time <= deadline && is_reproducible && self.nodes[index].pins.is_empty() {
+                let node = &self.nodes[index];
+                let is_wanted = !node.pins.is_empty() || node.held_by.is_some_and(|branch| branch != node.branch);
+                if is_superseded && time <= deadline && is_reproducible && !is_wanted {
                     found.push(index);
                 }
                 is_superseded |= time <= deadline;

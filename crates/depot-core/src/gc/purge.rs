@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use async_trait::async_trait;
 use depot_catalog::Txn;
-use depot_format::{CommitId, Dataset, Entry, Key, Record, Version, VersionNumber};
+use depot_format::{BranchId, CommitId, Dataset, Entry, Key, Record, Version, VersionNumber};
 
 use super::retire::BATCH;
 use crate::commit::{Operation, Staging};
@@ -22,21 +22,43 @@ pub(crate) fn covers_any(entry: &Entry, versions: &[&Version]) -> bool {
 /// Removes what was retired or dropped by `horizon`, and idempotency keys that have expired.
 pub(super) async fn purge(lake: &Lake, horizon: CommitId) -> Result<()> {
     let shared = &lake.shared;
+    let mut ended = shared.catalog.read().await?.branches().await?;
+    ended.retain(|branch| branch.dropped.is_some_and(|dropped| dropped <= horizon));
+    let (mut keys, mut in_use) = (Vec::new(), HashSet::new());
+    for branch in &ended {
+        let mut txn = shared.catalog.snapshot().await?;
+        let members = txn.members(branch.id).await?.into_iter().map(Record::Member);
+        let bindings = txn.bindings_on(branch.id).await?.into_iter().map(Record::Binding);
+        drop(txn);
+        for batch in members.chain(bindings).map(|record| record.key()).collect::<Vec<_>>().chunks(BATCH) {
+            shared.commit(Remove(batch.to_vec())).await?;
+        }
+    }
     let datasets = shared.catalog.read().await?.datasets().await?;
-    let mut keys = Vec::new();
     for (done, dataset) in datasets.iter().enumerate() {
         shared.environment.progress("removing records", done, Some(datasets.len()));
-        keys.extend(dead_keys(&mut shared.catalog.snapshot().await?, dataset, horizon).await?);
+        keys.extend(dead_keys(&mut shared.catalog.snapshot().await?, dataset, horizon, &mut in_use).await?);
         while keys.len() >= BATCH || done + 1 == datasets.len() && !keys.is_empty() {
             shared.commit(Remove(keys.drain(..keys.len().min(BATCH)).collect())).await?;
         }
+    }
+    // The versions that remain of a branch find their inputs by its fork.
+    ended.retain(|branch| !in_use.contains(&branch.id));
+    if !ended.is_empty() {
+        shared.commit(Remove(ended.iter().map(|branch| Key::Branch { id: branch.id }).collect())).await?;
     }
     while shared.commit(ExpireKeys).await? {}
     Ok(())
 }
 
-/// The keys to remove, in an order after any prefix of which the dataset is whole.
-async fn dead_keys(txn: &mut Txn, dataset: &Dataset, horizon: CommitId) -> Result<Vec<Key>> {
+/// The keys to remove, in an order after any prefix of which the dataset is whole. The branches of the
+/// versions that remain are added to `in_use`.
+async fn dead_keys(
+    txn: &mut Txn,
+    dataset: &Dataset,
+    horizon: CommitId,
+    in_use: &mut HashSet<BranchId>,
+) -> Result<Vec<Key>> {
     let Some(Dataset { id, transformation, dropped, .. }) = txn.dataset(dataset.id).await?.map(|row| row.dataset)
     else {
         return Ok(Vec::new());
@@ -44,7 +66,9 @@ async fn dead_keys(txn: &mut Txn, dataset: &Dataset, horizon: CommitId) -> Resul
     let versions = txn.versions(id, VersionNumber(0)).await?;
     let (dead, live): (Vec<&Version>, Vec<&Version>) =
         versions.iter().partition(|version| version.retired.is_some_and(|retired| retired <= horizon));
-    let is_gone = live.is_empty() && dropped.is_some_and(|dropped| dropped <= horizon);
+    in_use.extend(live.iter().map(|version| version.branch));
+    let members = txn.members_of(id).await?;
+    let is_gone = live.is_empty() && members.is_empty() && dropped.is_some_and(|dropped| dropped <= horizon);
 
     let mut keys: Vec<Key> = dead.iter().map(|version| Key::Version { dataset: id, number: version.number }).collect();
     let entries = txn.entries_of(id).await?.into_iter().filter(|entry| !covers_any(entry, &live));
@@ -52,6 +76,7 @@ async fn dead_keys(txn: &mut Txn, dataset: &Dataset, horizon: CommitId) -> Resul
 
     let mut used: HashSet<_> = live.iter().map(|version| version.transformation).collect();
     used.extend((!is_gone).then_some(transformation));
+    used.extend(members.iter().map(|member| member.standing.transformation));
     let mut schemas: HashSet<_> = live.iter().map(|version| version.schema).collect();
     for transformation in txn.transformations_of(id).await? {
         if used.contains(&Some(transformation.id)) {

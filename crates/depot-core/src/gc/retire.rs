@@ -41,6 +41,13 @@ impl Survey {
         let (mut graph, mut datasets) = (Graph::default(), HashMap::new());
         let mut pins = HashMap::<_, Vec<_>>::new();
         txn.pins().await?.into_iter().for_each(|pin| pins.entry(pin.dataset).or_default().push(pin));
+        let mut members = HashMap::<_, Vec<_>>::new();
+        for branch in txn.branches().await? {
+            for member in txn.members(branch.id).await? {
+                members.entry(member.dataset).or_default().push(branch.id);
+            }
+            graph.branches.insert(branch.id, branch);
+        }
         for dataset in txn.datasets().await? {
             let mut versions = txn.versions(dataset.id, VersionNumber(0)).await?;
             versions.retain(|version| version.retired.is_none());
@@ -48,7 +55,12 @@ impl Survey {
                 Some(_) => txn.transformations_of(dataset.id).await?,
                 None => Vec::new(),
             };
-            graph.add(&dataset, &versions, &transformations, &pins.remove(&dataset.id).unwrap_or_default(), now);
+            let (pins, members) =
+                (pins.remove(&dataset.id).unwrap_or_default(), members.remove(&dataset.id).unwrap_or_default());
+            versions.sort_by_key(|version| version.branch);
+            for line in versions.chunk_by(|a, b| a.branch == b.branch) {
+                graph.add(&dataset, line, &transformations, &pins, &members, now);
+            }
             datasets.insert(dataset.id, dataset);
         }
         let plan = graph.plan(now, state.settings.evict_after());
@@ -97,6 +109,7 @@ impl Survey {
                     format!("its retention is {}", self.datasets[&self.graph.nodes[index].dataset].retention)
                 }
                 Reason::Pinned(label, strength) => format!("it has the {strength} pin {label:?}"),
+                Reason::Branch(id) => format!("the branch {:?} has it", self.graph.branches[id].name),
                 Reason::Upstream(reader) => format!("{} is computed from it", name(*reader)),
             };
             Some(KeptVersion { version: name(index), held: *held, reason })

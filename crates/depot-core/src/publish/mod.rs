@@ -237,7 +237,9 @@ impl Run<'_> {
     /// Writes an inlined file to storage.
     async fn fold(&self, mut file: DataFile) -> Result<DataFile> {
         let batch = inline::load(&mut self.shared.catalog.read().await?, file.id, file.stats.rows).await?;
-        let mut writer = ObjectWriter::new(self.object(Folder::Data), batch.schema())?;
+        let table =
+            self.shared.catalog.read().await?.schema(file.schema).await?.map(|it| it.schema).unwrap_or_default();
+        let mut writer = ObjectWriter::new(self.object(Folder::Data), batch.schema(), &table)?;
         writer.write(&batch).await?;
         file.object = Some(writer.finish().await?.0);
         Ok(file)

@@ -11,7 +11,8 @@ use futures::TryStreamExt;
 
 use super::Draft;
 use crate::commit::Staging;
-use crate::rows::{difference, read_at};
+use crate::delta::difference;
+use crate::rows::read_at;
 use crate::snapshot::load_files;
 use crate::{DatasetVersion, Result, View};
 
@@ -35,6 +36,8 @@ impl RowFilter {
         predicate: Predicate,
         matches_any: impl Fn(&RecordBatch) -> bool + Send + Sync + 'static,
     ) -> Self {
+        // Others need not have met a NOT NULL that this transaction adds.
+        let schema = Arc::new(schema.as_ref().clone().nullable());
         Self { schema, predicate, matches_any: Arc::new(matches_any) }
     }
 }
@@ -49,7 +52,7 @@ impl std::fmt::Debug for RowFilter {
 #[derive(Debug)]
 pub(super) struct Read {
     pub version: DatasetVersion,
-    /// Absent if it read every row.
+    /// Absent if it read every row. For a derived dataset, none means that it relies only on the definition.
     pub filters: Option<Vec<RowFilter>>,
 }
 
@@ -62,21 +65,28 @@ impl Read {
         view: &View,
         staging: &mut Staging<'_>,
     ) -> Result<bool> {
-        let is_same_table = newest.transformation.is_none() && newest.schema == self.version.version.schema;
-        let Some(filters) = self.filters.as_ref().filter(|_| is_same_table) else { return Ok(true) };
+        let (Some(filters), seen) = (&self.filters, &self.version.version) else { return Ok(true) };
+        if seen.transformation.is_some() {
+            return Ok(newest.transformation != seen.transformation);
+        }
+        if let Some((seen, now)) = seen.schema.zip(newest.schema).filter(|(seen, now)| seen != now)
+            && !staging.schema(now).await?.has_columns_of(staging.schema(seen).await?.as_ref())
+        {
+            return Ok(true);
+        }
         let before = view.explained(load_files(staging.txn, &self.version)).await?;
         let after =
             load_files(staging.txn, &DatasetVersion { version: newest.clone(), ..self.version.clone() }).await?;
         let removed = difference(view, &before, &after).await?;
         for (file, positions) in &removed {
             let ours = draft.and_then(|draft| draft.deletes.get(&file.file.id));
-            if ours.is_some_and(|ours| !ours.positions.is_disjoint(positions)) {
+            if ours.is_some_and(|ours| !ours.is_disjoint(positions)) {
                 return Ok(true);
             }
         }
         let mut examined = 0;
         for (file, positions) in removed.iter().chain(&difference(view, &after, &before).await?) {
-            for filter in filters.iter().filter(|filter| filter.predicate.may_match(file.stats())) {
+            for filter in filters.iter().filter(|filter| file.may_match(&filter.predicate, &filter.schema)) {
                 examined += positions.len();
                 let rows = || read_at(view, file, filter.schema.clone(), positions);
                 if examined > MOST_ROWS

@@ -4,23 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use depot_format::{
-    Binding, BranchId, Content, Dataset, DatasetId, DatasetKind, DatasetName, Entry, FileId, Input, Key, Language,
-    Namespace, Producer, Record, Schema, Stored, Transformation, TransformationId, Version,
+    Binding, Dataset, DatasetId, DatasetKind, DatasetName, Key, Namespace, Producer, Record, Standing, Strength,
+    Version,
 };
 
-use super::{Committed, DatasetChange, Definition, Dependents, Draft, Transaction};
+use super::definitions::protect;
+use super::{Committed, DatasetChange, Draft, Transaction, is_provisional};
 use crate::commit::announce::{Causes, announce};
 use crate::commit::{Operation, Staging};
-use crate::error::{Cause, Readers, list};
-use crate::write::NewFile;
-use crate::{Error, Result, SnapshotFile};
+use crate::error::{Cause, list};
+use crate::{Error, Result};
 
 #[async_trait]
 impl Operation for Transaction {
     type Output = Committed;
 
     fn has_objects(&self) -> bool {
-        self.drafts.values().flat_map(Draft::new_files).any(|file| file.is_object())
+        self.work.drafts.values().flat_map(|draft| draft.new_files()).any(|file| file.is_object())
     }
 
     async fn stage(&self, staging: &mut Staging<'_>) -> Result<Committed> {
@@ -37,33 +37,44 @@ impl Operation for Transaction {
                 expires,
             }));
         }
+
+        let work = &self.work;
         // A transaction that changes nothing is serialized where it read.
-        if !self.drops.is_empty() || self.drafts.values().any(Draft::has_changes) {
+        if work.has_changes() {
             self.validate_reads(staging).await?;
         }
-        for name in &self.new_namespaces {
+        self.end_merged_branch(staging).await?;
+        for name in &work.new_namespaces {
             if staging.txn.namespace(name).await?.is_some() {
                 return Err(conflict(format!("creates the namespace {name:?}"), "another commit created it".into()));
             }
             staging.put(Record::Namespace(Namespace { name: name.clone(), owner: staging.shared.user.clone() }));
         }
-        for (dataset, _) in &self.drops {
-            drop_dataset(staging, dataset).await?;
+        for (seen, _) in &work.drops {
+            let mut dataset = named(staging, seen, &format!("drops {}", seen.name)).await?;
+            unbind(staging, &dataset.name).await?;
+            dataset.dropped = Some(staging.stamp.commit);
+            staging.put(Record::Dataset(dataset));
+        }
+        let (mut ids, mut staged) = (BTreeMap::new(), Vec::new());
+        for draft in work.drafts.values() {
+            let dataset = self.stage_standing(staging, draft).await?;
+            ids.insert(draft.id(), dataset.id);
+            staged.push((draft, dataset));
         }
         let (mut causes, mut datasets) = (Causes::default(), Vec::new());
-        for (name, draft) in &self.drafts {
-            datasets.push(self.stage_draft(staging, name, draft, &mut causes).await?);
+        for (draft, dataset) in staged {
+            datasets.extend(self.stage_content(staging, draft, dataset, &ids, &mut causes).await?);
         }
+        datasets.sort_by(|a, b| a.name.cmp(&b.name));
         // Dependents are judged as the whole transaction leaves them.
-        for (dataset, dependents) in &self.drops {
+        for (dataset, dependents) in &work.drops {
             protect(staging, dataset, None, *dependents, &mut causes).await?;
         }
-        for draft in self.drafts.values().filter(|draft| draft.is_reshaped) {
-            if let Some(base) = &draft.base {
-                protect(staging, &base.dataset, Some(&draft.schema), draft.dependents, &mut causes).await?;
-            }
+        for draft in work.drafts.values().filter(|draft| draft.base.is_some() && draft.is_reshaped()) {
+            protect(staging, &draft.dataset, Some(&draft.schema), draft.dependents, &mut causes).await?;
         }
-        for name in &self.dropped_namespaces {
+        for name in &work.dropped_namespaces {
             self.stage_namespace_drop(staging, name).await?;
         }
         announce(staging, causes, self.message.as_deref()).await?;
@@ -71,7 +82,7 @@ impl Operation for Transaction {
     }
 }
 
-fn conflict(ours: String, theirs: String) -> Error {
+pub(super) fn conflict(ours: String, theirs: String) -> Error {
     Cause::Conflict { ours, theirs, read: None }.into()
 }
 
@@ -81,29 +92,8 @@ fn made(version: &Version) -> String {
 }
 
 impl Draft {
-    fn has_changes(&self) -> bool {
-        self.is_cleared || self.is_reshaped || self.new_files().next().is_some()
-    }
-
-    fn is_all_updates(&self) -> bool {
-        self.files.iter().map(|file| file.stats.rows).sum::<u64>() == self.updated
-    }
-
-    fn new_files(&self) -> impl Iterator<Item = &NewFile> {
-        self.files.iter().chain(self.deletes.values().flat_map(|deletion| &deletion.files))
-    }
-
-    /// The files among `entries` that lose their last row, and their delete files.
-    fn emptied(&self, entries: &[Entry]) -> BTreeSet<FileId> {
-        let limits: BTreeMap<FileId, u64> = entries.iter().map(|entry| (entry.file, entry.rows)).collect();
-        let files = self.emptied_in_view().filter(|file| limits.get(&file.file.id) == Some(&file.rows()));
-        files.flat_map(|file| file.deletes().iter().chain([file])).map(|file| file.file.id).collect()
-    }
-
-    /// Another commit may have appended to one of these since.
-    fn emptied_in_view(&self) -> impl Iterator<Item = &SnapshotFile> {
-        let files = self.edited.iter().flat_map(|snapshot| snapshot.files());
-        files.filter(|file| self.deletes.get(&file.file.id).is_some_and(|it| it.positions.len() == file.live_rows()))
+    fn is_renamed(&self) -> bool {
+        self.base.as_ref().is_some_and(|base| base.listing.dataset.name != self.dataset.name)
     }
 }
 
@@ -114,10 +104,13 @@ impl Transaction {
         }
         for (id, read) in &self.reads {
             let (name, number) = (&read.version.dataset.name, read.version.version.number);
+            let draft = self.work.drafts.get(id).map(AsRef::as_ref);
             let ours = format!("read version {number} of {name}");
-            current(staging, *id, &ours).await?;
+            let base = draft.and_then(|draft| Some(&draft.base.as_ref()?.listing.dataset));
+            let dropped = self.work.drops.iter().map(|(dropped, _)| dropped).find(|dropped| dropped.id == *id);
+            named(staging, base.or(dropped).unwrap_or(&read.version.dataset), &ours).await?;
             if let Some(newest) = staging.newest(*id).await?.filter(|newest| newest.number != number)
-                && read.is_outdated_by(&newest, self.drafts.get(name), &self.view, staging).await?
+                && read.is_outdated_by(&newest, draft, &self.view, staging).await?
             {
                 return Err(Cause::Conflict { ours, theirs: made(&newest), read: Some(*id) }.into());
             }
@@ -125,143 +118,179 @@ impl Transaction {
         Ok(())
     }
 
-    async fn stage_draft(
-        &self,
-        staging: &mut Staging<'_>,
-        name: &DatasetName,
-        draft: &Draft,
-        causes: &mut Causes,
-    ) -> Result<DatasetChange> {
-        let ours = format!("writes {name}");
-        let (dataset, parent) = match &draft.base {
-            None => (self.new_dataset(staging, name, draft).await?, None),
-            Some(base) => {
-                let (dataset, newest) =
-                    (current(staging, base.dataset.id, &ours).await?, staging.newest(base.dataset.id).await?);
-                let shape = |dataset: &Dataset, newest: Option<&Version>| {
-                    let schema = newest.filter(|_| dataset.kind == DatasetKind::Table).map(|newest| newest.schema);
-                    (schema, dataset.transformation, draft.is_reshaped.then_some(dataset.last_field_id))
-                };
-                if shape(&dataset, newest.as_ref()) != shape(&base.dataset, base.newest.as_ref()) {
-                    return Err(conflict(ours, "another commit has changed its schema or its definition".into()));
-                }
-                (dataset, newest)
-            }
-        };
-        let unchanged = DatasetChange {
-            name: name.clone(),
-            version: dataset.last_version,
-            is_new: false,
-            added: 0,
-            changed: 0,
-            removed: 0,
-        };
-        let new = DatasetChange { version: dataset.last_version.next(), is_new: true, ..unchanged.clone() };
-        if let Some(definition) = &draft.definition {
-            return Ok(if define(staging, dataset, draft, definition, causes).await? { new } else { unchanged });
+    async fn end_merged_branch(&self, staging: &mut Staging<'_>) -> Result<()> {
+        let Some(mut branch) = self.merged.clone() else { return Ok(()) };
+        if staging.txn.branch(branch.id).await?.as_ref() != Some(&branch) {
+            return Err(conflict(format!("merges the branch {:?}", branch.name), "that has changed meanwhile".into()));
         }
-        let before = parent.as_ref().and_then(Version::stored).map_or(0, |stored| stored.rows);
-        let deleted = draft.deletes.values().map(|deletion| deletion.positions.len()).sum();
-        let (added, removed): (u64, u64) =
-            (draft.files.iter().map(|file| file.stats.rows).sum(), if draft.is_cleared { before } else { deleted });
-        if !draft.is_reshaped && (added, removed) == (0, 0) {
-            return Ok(unchanged);
-        }
-        causes.changed.insert(dataset.id, draft.is_reshaped);
-        self.write_table(staging, dataset, parent, draft, before - removed + added).await?;
-        Ok(DatasetChange {
-            added: added - draft.updated,
-            changed: draft.updated,
-            removed: removed - draft.updated,
-            ..new
-        })
-    }
-
-    async fn new_dataset(&self, staging: &mut Staging<'_>, name: &DatasetName, draft: &Draft) -> Result<Dataset> {
-        let (ours, namespace) = (format!("creates {name}"), name.namespace().to_owned());
-        if !self.new_namespaces.contains(&namespace) && staging.txn.namespace(&namespace).await?.is_none() {
-            return Err(conflict(ours, "its namespace has been dropped".into()));
-        }
-        let taken = staging.txn.binding(BranchId::MAIN, name, staging.state.head.commit).await?;
-        if let Some(taken) = taken.filter(|taken| self.drops.iter().all(|(dropped, _)| dropped.id != taken.dataset)) {
-            return Err(conflict(ours, format!("commit {} has taken that name", taken.from)));
-        }
-        let kind = if draft.definition.is_some() { DatasetKind::Derived } else { DatasetKind::Table };
-        let dataset =
-            Dataset::new(DatasetId(staging.next_id()), name.clone(), kind, &staging.shared.user, staging.stamp);
-        let from = staging.stamp.commit;
-        staging.put(Record::Binding(Binding {
-            branch: BranchId::MAIN,
-            name: name.clone(),
-            from,
-            to: None,
-            dataset: dataset.id,
-        }));
-        Ok(dataset)
-    }
-
-    async fn write_table(
-        &self,
-        staging: &mut Staging<'_>,
-        mut dataset: Dataset,
-        parent: Option<Version>,
-        draft: &Draft,
-        rows: u64,
-    ) -> Result<()> {
-        staging.check_leases(draft.new_files().collect::<Vec<_>>()).await?;
-        let operation = match &parent {
-            None => "create",
-            Some(_) if draft.is_cleared => "replace",
-            Some(_) if draft.deletes.is_empty() => "insert",
-            Some(_) if draft.files.is_empty() => "delete",
-            Some(parent) if parent.stored().is_some_and(|it| it.rows == rows) && draft.is_all_updates() => "update",
-            Some(_) => "merge",
-        };
-        let mut version = staging.next_version(&dataset, operation);
-        let schema = match parent.as_ref().and_then(|parent| parent.schema).filter(|_| !draft.is_reshaped) {
-            Some(schema) => schema,
-            None => staging.add_schema(&mut dataset, draft.schema.clone()),
-        };
-        version.schema = Some(schema);
-        version.message.clone_from(&self.message);
-        version.content = Content::Stored(Stored { rows, time: staging.stamp.time, by: None, engine: None });
-        let mut closed = BTreeSet::new();
-        if let Some(parent) = parent.as_ref().filter(|_| draft.is_cleared || draft.emptied_in_view().count() > 0) {
-            let entries = staging.txn.entries_at(parent.dataset, parent.branch, parent.number).await?;
-            closed = draft.emptied(&entries);
-            for entry in entries.into_iter().filter(|entry| draft.is_cleared || closed.contains(&entry.file)) {
-                staging.put(Record::Entry(Entry { to: Some(version.number), ..entry }));
-            }
-        }
-        let may_extend = !draft.is_cleared && closed.is_empty();
-        for (index, file) in draft.new_files().enumerate().collect::<Vec<_>>() {
-            let is_moot = file.target.is_some_and(|target| closed.contains(&target));
-            // Each try is a query, and a large commit gains nothing by them.
-            if !(is_moot || may_extend && index < 4 && staging.extend_file(&version, schema, file).await?) {
-                staging.add_file(&version, schema, file, false);
-            }
-        }
-        staging.add_version(dataset, parent, version);
+        branch.dropped = Some(staging.stamp.commit);
+        staging.put(Record::Branch(branch));
         Ok(())
     }
 
+    /// Makes a draft's dataset, or changes its name and whatever else is not in a version.
+    async fn stage_standing(&self, staging: &mut Staging<'_>, draft: &Draft) -> Result<Dataset> {
+        let wanted = &draft.dataset;
+        let Some(seen) = draft.base.as_ref().map(|base| &base.listing.dataset) else {
+            let dataset = match is_provisional(wanted.id.0) {
+                true => Dataset::new(
+                    DatasetId(staging.next_id()),
+                    wanted.name.clone(),
+                    wanted.kind,
+                    &wanted.owner,
+                    staging.stamp,
+                ),
+                false => staging.finder().by_id(wanted.id).await?.dataset,
+            };
+            let mut dataset = dataset.with_standing(wanted.standing());
+            dataset.last_field_id = dataset.last_field_id.max(wanted.last_field_id);
+            if dataset.kind == DatasetKind::Derived && dataset.references == Strength::Strong {
+                staging.adds_reference();
+            }
+            self.bind(staging, &dataset, format!("creates {}", wanted.name)).await?;
+            return Ok(dataset);
+        };
+        let ours = format!("changes {}", seen.name);
+        let before = match draft.is_renamed() {
+            true => named(staging, seen, &ours).await?,
+            false => current(staging, seen.id, &ours).await?,
+        };
+        fn pick<T: PartialEq + Clone>(wanted: &T, seen: &T, now: &T) -> T {
+            if wanted == seen { now } else { wanted }.clone()
+        }
+        let dataset = before.clone().with_standing(Standing {
+            name: pick(&wanted.name, &seen.name, &before.name),
+            comment: pick(&wanted.comment, &seen.comment, &before.comment),
+            frozen: pick(&wanted.frozen, &seen.frozen, &before.frozen),
+            references: pick(&wanted.references, &seen.references, &before.references),
+            ..before.standing()
+        });
+        if dataset.name != before.name {
+            unbind(staging, &before.name).await?;
+            self.bind(staging, &dataset, format!("renames {} to {}", before.name, dataset.name)).await?;
+        }
+        if dataset.references != before.references {
+            staging.adds_reference();
+        }
+        if dataset != before {
+            staging.put(Record::Dataset(dataset.clone()));
+        }
+        Ok(dataset)
+    }
+
+    /// Whether the transaction takes its name from a dataset.
+    fn frees_name_of(&self, id: DatasetId) -> bool {
+        self.work.has_touched(id) && self.work.drafts.get(&id).is_none_or(|draft| draft.is_renamed())
+    }
+
+    async fn bind(&self, staging: &mut Staging<'_>, dataset: &Dataset, ours: String) -> Result<()> {
+        let (name, branch, namespace) = (&dataset.name, staging.line.id(), dataset.name.namespace().to_owned());
+        if !self.work.new_namespaces.contains(&namespace) && staging.txn.namespace(&namespace).await?.is_none() {
+            return Err(conflict(ours, "its namespace has been dropped".into()));
+        }
+        let taken = staging.txn.binding(branch, name, staging.state.head.commit).await?;
+        if let Some(taken) = taken.filter(|taken| !self.frees_name_of(taken.dataset)) {
+            return Err(match &self.merged {
+                Some(it) => Cause::MergeConflict {
+                    branch: it.name.clone(),
+                    reason: format!("each has a dataset {name} of its own"),
+                }
+                .into(),
+                None => conflict(ours, format!("commit {} has taken that name", taken.from)),
+            });
+        }
+        let from = staging.stamp.commit;
+        staging.put(Record::Binding(Binding { branch, name: name.clone(), from, to: None, dataset: dataset.id }));
+        Ok(())
+    }
+
+    /// Makes a draft's version. Gives nothing for a dataset that was only renamed or the like.
+    async fn stage_content(
+        &self,
+        staging: &mut Staging<'_>,
+        draft: &Draft,
+        dataset: Dataset,
+        ids: &BTreeMap<DatasetId, DatasetId>,
+        causes: &mut Causes,
+    ) -> Result<Option<DatasetChange>> {
+        let parent = if draft.base.is_some() { staging.newest(dataset.id).await? } else { None };
+        let version = parent.as_ref().map_or(dataset.last_version, |parent| parent.number);
+        let unchanged =
+            DatasetChange { name: dataset.name.clone(), version, is_new: false, added: 0, changed: 0, removed: 0 };
+        if !draft.makes_version() {
+            return Ok((!draft.has_changes()).then_some(unchanged));
+        }
+        if !relies_on_no_changed_schema(staging, draft, &dataset, parent.as_ref()).await? {
+            let what = if draft.definition.is_some() { "definition" } else { "schema" };
+            let by = parent.as_ref().map(|parent| format!(": {}", made(parent))).unwrap_or_default();
+            return Err(conflict(format!("writes {}", dataset.name), format!("its {what} has changed{by}")));
+        }
+        let new = DatasetChange { version: dataset.last_version.next(), is_new: true, ..unchanged.clone() };
+        if let Some(definition) = &draft.definition {
+            return Ok(Some(if self.define(staging, dataset, (draft, definition), ids, causes).await? {
+                new
+            } else {
+                unchanged
+            }));
+        }
+        let tally = draft.tally(parent.as_ref().and_then(Version::stored).map_or(0, |stored| stored.rows));
+        if !draft.is_reshaped() && tally == Default::default() {
+            return Ok(Some(unchanged));
+        }
+        causes
+            .changed
+            .insert(dataset.id, draft.base.as_ref().is_none_or(|base| !base.schema.has_columns_of(&draft.schema)));
+        self.write_table(staging, dataset, parent, draft).await?;
+        let tally = draft.summary.map_or(tally, |(_, tally)| tally);
+        Ok(Some(DatasetChange { added: tally.added, changed: tally.changed, removed: tally.removed, ..new }))
+    }
+
     async fn stage_namespace_drop(&self, staging: &mut Staging<'_>, namespace: &str) -> Result<()> {
-        let mut bindings = staging.txn.bindings_at(BranchId::MAIN, staging.state.head.commit).await?;
-        bindings.retain(|binding| self.drops.iter().all(|(dropped, _)| dropped.id != binding.dataset));
-        let names = bindings.iter().map(|binding| &binding.name).chain(self.drafts.keys());
-        let mut inside: Vec<&DatasetName> = names.filter(|name| name.namespace() == namespace).collect();
+        let (head, is_inside) = (staging.state.head.commit, |name: &DatasetName| name.namespace() == namespace);
+        let mut bindings = staging.txn.bindings_at(staging.line.id(), head).await?;
+        bindings.retain(|binding| !self.work.has_touched(binding.dataset));
+        let names = bindings.into_iter().map(|binding| binding.name).chain(self.work.names());
+        let mut inside: BTreeSet<String> = names.filter(is_inside).map(|name| name.to_string()).collect();
+        for branch in staging.txn.branches().await?.into_iter().filter(|branch| branch.dropped.is_none()) {
+            let names = staging.txn.bindings_at(branch.id, head).await?.into_iter().map(|binding| binding.name);
+            inside.extend(names.filter(is_inside).map(|name| format!("{name} on the branch {:?}", branch.name)));
+        }
         if !inside.is_empty() {
-            inside.sort();
-            inside.dedup();
-            return Err(Cause::NamespaceInUse { namespace: namespace.to_owned(), datasets: list(&inside) }.into());
+            let datasets = list(&Vec::from_iter(inside));
+            return Err(Cause::NamespaceInUse { namespace: namespace.to_owned(), datasets }.into());
         }
         staging.remove(Key::Namespace { name: namespace.to_owned() });
         Ok(())
     }
 }
 
+/// Whether a draft is still right. Rows that were written for one schema fit a later one that only allows more.
+async fn relies_on_no_changed_schema(
+    staging: &mut Staging<'_>,
+    draft: &Draft,
+    now: &Dataset,
+    newest: Option<&Version>,
+) -> Result<bool> {
+    let Some(base) = &draft.base else { return Ok(true) };
+    let seen = &base.listing.dataset;
+    if draft.dataset.last_field_id > seen.last_field_id && now.last_field_id != seen.last_field_id {
+        return Ok(false);
+    }
+    if draft.definition.is_some() {
+        return Ok(now.transformation == seen.transformation);
+    }
+    let Some(id) = newest.and_then(|newest| newest.schema) else { return Ok(false) };
+    let schema = staging.schema(id).await?;
+    let kept = || BTreeSet::from_iter(schema.all_fields().iter().map(|field| field.id));
+    Ok(schema == base.schema
+        || !draft.is_reshaped()
+            && schema.accepts_rows_of(&base.schema)
+            && schema.has_defaults_of(&base.schema)
+            && kept().is_superset(&base.schema.all_fields().iter().map(|field| field.id).collect()))
+}
+
 /// A dataset that the transaction relies on, as it is now.
-async fn current(staging: &mut Staging<'_>, id: DatasetId, ours: &str) -> Result<Dataset> {
+pub(super) async fn current(staging: &mut Staging<'_>, id: DatasetId, ours: &str) -> Result<Dataset> {
     match staging.dataset(id).await? {
         Some(dataset) if dataset.dropped.is_none() => Ok(dataset),
         Some(Dataset { dropped: Some(commit), .. }) => {
@@ -271,118 +300,17 @@ async fn current(staging: &mut Staging<'_>, id: DatasetId, ours: &str) -> Result
     }
 }
 
-async fn drop_dataset(staging: &mut Staging<'_>, seen: &Dataset) -> Result<()> {
-    let mut dataset = current(staging, seen.id, &format!("drops {}", seen.name)).await?;
-    for binding in staging.txn.bindings_of(dataset.id).await?.into_iter().filter(|binding| binding.to.is_none()) {
+/// [`current`], where the transaction also relies on its name.
+async fn named(staging: &mut Staging<'_>, seen: &Dataset, ours: &str) -> Result<Dataset> {
+    match current(staging, seen.id, ours).await? {
+        now if now.name == seen.name => Ok(now),
+        now => Err(conflict(ours.to_owned(), format!("it has been renamed to {}", now.name))),
+    }
+}
+
+async fn unbind(staging: &mut Staging<'_>, name: &DatasetName) -> Result<()> {
+    if let Some(binding) = staging.txn.binding(staging.line.id(), name, staging.state.head.commit).await? {
         staging.put(Record::Binding(Binding { to: Some(staging.stamp.commit), ..binding }));
-    }
-    dataset.dropped = Some(staging.stamp.commit);
-    staging.put(Record::Dataset(dataset));
-    Ok(())
-}
-
-/// Refuses or freezes the dependents of a dataset that is dropped, or that now has the columns `kept`.
-async fn protect(
-    staging: &mut Staging<'_>,
-    dataset: &Dataset,
-    kept: Option<&Schema>,
-    policy: Dependents,
-    causes: &mut Causes,
-) -> Result<()> {
-    let loss = |input: &Input| match kept {
-        _ if input.dataset != dataset.id => None,
-        None => Some(dataset.name.to_string()),
-        Some(kept) => missing_column(input, kept).map(|column| format!("column {column:?} of {}", dataset.name)),
-    };
-    let dependents = staging.dependents(&[dataset.id]).await?.into_iter();
-    let broken: Vec<(Dataset, String)> =
-        dependents.filter_map(|(reader, it)| Some((reader, it.inputs.iter().find_map(loss)?))).collect();
-    if let (Some((_, what)), Dependents::Refuse) = (broken.first(), policy) {
-        let readers = broken.iter().filter(|(_, lost)| lost == what).map(|(reader, _)| reader.name.clone());
-        return Err(Cause::InUse { what: what.clone(), source: Readers(readers.collect()) }.into());
-    }
-    for (mut reader, what) in broken {
-        if causes.defined.contains_key(&reader.id) {
-            return Err(Cause::InUse { what, source: Readers(vec![reader.name]) }.into());
-        }
-        reader.frozen = Some(format!("{what} was dropped"));
-        staging.put(Record::Dataset(reader));
-    }
-    Ok(())
-}
-
-/// A field that a transformation uses, or a part of one, which `schema` does not have.
-fn missing_column<'a>(input: &'a Input, schema: &Schema) -> Option<&'a str> {
-    let (present, mut missing) = (schema.all_fields(), None);
-    for column in input.columns.iter().filter(|column| column.used) {
-        column.field.walk(&mut |field| {
-            if present.iter().all(|it| it.id != field.id) {
-                missing.get_or_insert(field.name.as_str());
-            }
-        });
-    }
-    missing
-}
-
-/// Gives a dataset a new transformation. False if it has this very one already.
-async fn define(
-    staging: &mut Staging<'_>,
-    mut dataset: Dataset,
-    draft: &Draft,
-    definition: &Definition,
-    causes: &mut Causes,
-) -> Result<bool> {
-    for input in &definition.inputs {
-        check_input(staging, &dataset.name, input).await?;
-    }
-    if let Some(references) = definition.references.filter(|references| *references != dataset.references) {
-        dataset.references = references;
-        staging.adds_reference();
-        staging.put(Record::Dataset(dataset.clone()));
-    }
-    let before = match dataset.transformation {
-        Some(id) => Some(staging.transformation(id).await?),
-        None => None,
-    };
-    let is_live = dataset.frozen.is_none() && staging.newest(dataset.id).await?.is_some_and(|it| it.retired.is_none());
-    let is_same = before.as_ref().is_some_and(|it| it.source == definition.source && it.inputs == definition.inputs);
-    if is_live && is_same && !draft.is_reshaped {
-        return Ok(false);
-    }
-    let output = match before.and_then(|before| before.output).filter(|_| !draft.is_reshaped) {
-        Some(output) => output,
-        None => staging.add_schema(&mut dataset, draft.schema.clone()),
-    };
-    let id = TransformationId(staging.next_id());
-    staging.add_transformation(Transformation {
-        dataset: dataset.id,
-        id,
-        language: Language::Sql,
-        source: definition.source.clone(),
-        inputs: definition.inputs.clone(),
-        output: Some(output),
-        volatile: definition.volatile,
-    });
-    (dataset.transformation, dataset.frozen) = (Some(id), None);
-    staging.put(Record::Dataset(dataset.clone()));
-    causes.defined.insert(dataset.id, (dataset, staging.transformation(id).await?));
-    Ok(true)
-}
-
-async fn check_input(staging: &mut Staging<'_>, reader: &DatasetName, input: &Input) -> Result<()> {
-    let ours = format!("defines {reader} on {}", input.name);
-    let dataset = current(staging, input.dataset, &ours).await?;
-    let newest = staging.newest(dataset.id).await?.filter(|newest| newest.retired.is_none());
-    let newest =
-        newest.ok_or_else(|| Cause::Collected { name: dataset.name.clone(), wanted: "newest version".into() })?;
-    let schema = match dataset.transformation {
-        Some(id) => staging.transformation(id).await?.output,
-        None => newest.schema,
-    };
-    if let Some(schema) = schema
-        && let Some(column) = missing_column(input, staging.schema(schema).await?.as_ref())
-    {
-        return Err(conflict(ours, format!("its column {column:?} has been dropped")));
     }
     Ok(())
 }

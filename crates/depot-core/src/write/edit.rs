@@ -1,20 +1,21 @@
 //! Deleting and updating rows by their places. No file is rewritten: an update deletes a row and
 //! writes it again, with its id.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, make_comparator};
 use arrow::compute::{SortOptions, filter_record_batch};
 use arrow::datatypes::Int64Type;
-use depot_format::FileId;
+use depot_format::{FieldId, FileId};
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
 use super::NewFile;
 use crate::error::Cause;
 use crate::rows::{delete_schema, deleted, read_at, with_row_ids};
-use crate::{DataWriter, Result, Snapshot, SnapshotFile, convert};
+use crate::transaction::{Draft, is_provisional};
+use crate::{DataWriter, Result, Snapshot, SnapshotFile, View, convert};
 
 /// Where a row is: [`SnapshotFile::id`] of its file, and its position there from 0.
 pub type RowPlace = (i64, u64);
@@ -23,6 +24,9 @@ pub type RowPlace = (i64, u64);
 #[derive(Debug)]
 pub struct RowEditor {
     snapshot: Snapshot,
+    draft: Arc<Draft>,
+    /// The columns in which an update has changed a value.
+    changed: BTreeSet<FieldId>,
     removed: BTreeMap<FileId, RoaringTreemap>,
     updates: DataWriter,
     inserts: DataWriter,
@@ -32,17 +36,12 @@ pub struct RowEditor {
 /// What a [`RowEditor`] did, ready for its transaction.
 #[derive(Debug)]
 pub struct Edited {
-    pub(crate) snapshot: Snapshot,
-    pub(crate) files: Vec<NewFile>,
-    pub(crate) deletes: BTreeMap<FileId, Deletion>,
-    pub(crate) updated: u64,
-}
-
-/// The rows that go from one file.
-#[derive(Debug)]
-pub(crate) struct Deletion {
-    pub positions: RoaringTreemap,
-    pub files: Vec<NewFile>,
+    /// What the transaction had made of the table when the editor began.
+    pub(crate) draft: Arc<Draft>,
+    pub(crate) removed: BTreeMap<FileId, RoaringTreemap>,
+    pub(crate) changed: BTreeSet<FieldId>,
+    pub(crate) updates: Vec<NewFile>,
+    pub(crate) inserts: Vec<NewFile>,
 }
 
 fn refused(reason: &str) -> crate::Error {
@@ -50,10 +49,18 @@ fn refused(reason: &str) -> crate::Error {
 }
 
 impl RowEditor {
-    pub(crate) fn new(snapshot: Snapshot) -> Self {
+    pub(crate) fn new(snapshot: Snapshot, draft: Arc<Draft>) -> Result<Self> {
         let (view, schema) = (&snapshot.view, snapshot.schema());
-        let (updates, inserts) = (DataWriter::new(view, with_row_ids(schema)), DataWriter::new(view, schema.clone()));
-        Self { snapshot, removed: BTreeMap::new(), updates, inserts, is_broken: false }
+        let (updates, inserts) = (DataWriter::new(view, with_row_ids(schema))?, DataWriter::new(view, schema.clone())?);
+        Ok(Self {
+            snapshot,
+            draft,
+            changed: BTreeSet::new(),
+            removed: BTreeMap::new(),
+            updates,
+            inserts,
+            is_broken: false,
+        })
     }
 
     /// The rows that it changes.
@@ -63,12 +70,8 @@ impl RowEditor {
 
     /// The file and the positions of places that share a file, if the table has those rows.
     async fn locate(snapshot: &Snapshot, places: &[RowPlace]) -> Result<(SnapshotFile, RoaringTreemap)> {
-        let files = snapshot.files();
-        let file = files.binary_search_by_key(&places[0].0, SnapshotFile::id).map(|index| &files[index]);
-        let (file, positions) = (
-            file.map_err(|_| refused("no such file is in the table"))?,
-            places.iter().map(|it| it.1).collect::<RoaringTreemap>(),
-        );
+        let file = snapshot.file(FileId(places[0].0)).ok_or_else(|| refused("no such file is in the table"))?;
+        let positions: RoaringTreemap = places.iter().map(|it| it.1).collect();
         if positions.max() >= Some(file.rows) || !positions.is_disjoint(&*deleted(&snapshot.view, file).await?) {
             return Err(refused("no such row is in the table"));
         }
@@ -135,10 +138,18 @@ impl RowEditor {
         let (mut columns, mut differs) = (old.columns().to_vec(), vec![false; places.len()]);
         for (index, column) in new {
             let compare = make_comparator(&columns[index], &column, SortOptions::default())?;
-            differs.iter_mut().enumerate().for_each(|(row, differs)| *differs = *differs || compare(row, row).is_ne());
+            let mut is_changed = false;
+            for row in (0..places.len()).filter(|row| compare(*row, *row).is_ne()) {
+                (differs[row], is_changed) = (true, true);
+            }
+            self.changed.extend(is_changed.then_some(self.snapshot.schema().fields[index].id));
             columns[index] = column;
         }
-        if let Some(ids) = columns.last_mut() {
+        // A row that this transaction has inserted has no id to keep.
+        let is_new = is_provisional(file.id()) && !file.stats().columns.contains_key(&FieldId::ROW_ID);
+        if is_new {
+            columns.pop();
+        } else if let Some(ids) = columns.last_mut() {
             let id = |(kept, place): (Option<i64>, &RowPlace)| {
                 kept.unwrap_or(file.file.first_row_id.saturating_add_unsigned(place.1))
             };
@@ -147,7 +158,8 @@ impl RowEditor {
         let changed = places.iter().zip(&differs).filter(|(_, differs)| **differs).map(|(place, _)| place.1);
         self.removed.entry(file.file.id).or_default().extend(changed);
         let rows = RecordBatch::try_from_iter(old.schema_ref().fields().iter().map(|field| field.name()).zip(columns))?;
-        self.updates.write(&filter_record_batch(&rows, &BooleanArray::from(differs))?).await
+        let writer = if is_new { &mut self.inserts } else { &mut self.updates };
+        writer.write(&filter_record_batch(&rows, &BooleanArray::from(differs))?).await
     }
 
     /// Adds rows, as [`DataWriter::write`] does.
@@ -158,21 +170,20 @@ impl RowEditor {
     /// Makes the files durable.
     pub async fn finish(mut self) -> Result<Edited> {
         self.begin_step()?;
-        let updated = self.updates.rows();
-        let files = [self.updates.finish().await?.files, self.inserts.finish().await?.files].concat();
-        let mut deletes = BTreeMap::new();
-        for (target, positions) in self.removed.into_iter().filter(|(_, positions)| !positions.is_empty()) {
-            let mut writer = DataWriter::new(&self.snapshot.view, delete_schema());
-            let mut rest = positions.iter().map(u64::cast_signed);
-            for _ in 0..positions.len().div_ceil(8192) {
-                let column: ArrayRef =
-                    Arc::new(Int64Array::from_iter_values(rest.by_ref().take(8192).collect::<Vec<_>>()));
-                writer.write(&RecordBatch::try_from_iter([("position", column)])?).await?;
-            }
-            let mut files = writer.finish().await?.files;
-            files.iter_mut().for_each(|file| file.target = Some(target));
-            deletes.insert(target, Deletion { positions, files });
-        }
-        Ok(Edited { snapshot: self.snapshot, files, deletes, updated })
+        let (updates, inserts) = (self.updates.finish().await?.files, self.inserts.finish().await?.files);
+        self.removed.retain(|_, positions| !positions.is_empty());
+        Ok(Edited { draft: self.draft, removed: self.removed, changed: self.changed, updates, inserts })
     }
+}
+
+/// Writes the delete files for some positions of a file.
+pub(crate) async fn write_deletes(view: &View, target: FileId, positions: &RoaringTreemap) -> Result<Vec<NewFile>> {
+    let (mut writer, mut rest) = (DataWriter::new(view, delete_schema())?, positions.iter().map(u64::cast_signed));
+    for _ in 0..positions.len().div_ceil(8192) {
+        let column: ArrayRef = Arc::new(Int64Array::from(rest.by_ref().take(8192).collect::<Vec<_>>()));
+        writer.write(&RecordBatch::try_from_iter([("position", column)])?).await?;
+    }
+    let mut files = writer.finish().await?.files;
+    files.iter_mut().for_each(|file| file.target = Some(target));
+    Ok(files)
 }

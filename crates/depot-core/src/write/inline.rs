@@ -1,22 +1,19 @@
 //! The rows of an inlined file: chunks in the catalog, each an Arrow IPC stream and its CRC-32.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
-use arrow::datatypes::DataType;
 use arrow::ipc::MetadataVersion;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use bytes::Bytes;
 use depot_catalog::Txn;
-use depot_format::FileId;
 use depot_format::checksum::crc32;
-use parquet::basic::Compression;
+use depot_format::{Compression, FileId};
 
 use super::object::encoder;
 use crate::Result;
 use crate::error::Cause;
+use crate::sorter::compact;
 
 /// A write with more bytes than this goes to storage, however few its rows.
 pub(crate) const CHUNK_BYTES: usize = 1 << 20;
@@ -25,17 +22,9 @@ pub(crate) const FILE_ROWS: u64 = 65_536;
 pub(crate) const FILE_BYTES: u64 = 8 << 20;
 
 pub(crate) fn encode(batch: &RecordBatch) -> Result<Bytes> {
-    // A view array may share buffers that are far larger than its own values.
-    let compact = |column: &ArrayRef| -> ArrayRef {
-        match column.data_type() {
-            DataType::Utf8View => Arc::new(column.as_string_view().gc()),
-            DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
-            _ => column.clone(),
-        }
-    };
     let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
     let mut writer = StreamWriter::try_new_with_options(Vec::new(), batch.schema_ref(), options)?;
-    writer.write(&RecordBatch::try_new(batch.schema(), batch.columns().iter().map(compact).collect())?)?;
+    writer.write(&compact(batch)?)?;
     let mut bytes = writer.into_inner()?;
     bytes.extend(crc32(&bytes).to_le_bytes());
     Ok(bytes.into())
@@ -62,7 +51,7 @@ pub(crate) async fn load(txn: &mut Txn, file: FileId, rows: u64) -> Result<Recor
 }
 
 pub(crate) fn to_parquet(batch: &RecordBatch) -> Result<Bytes> {
-    let mut encoder = encoder(batch.schema(), Compression::UNCOMPRESSED)?;
+    let mut encoder = encoder(batch.schema(), Compression::None, &[])?;
     encoder.write(batch).map_err(Cause::from)?;
     Ok(encoder.into_inner().map_err(Cause::from)?.into())
 }

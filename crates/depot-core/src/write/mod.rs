@@ -1,5 +1,6 @@
 //! Turning a stream of rows into files, before any commit names them.
 
+mod arrange;
 pub(crate) mod edit;
 pub(crate) mod inline;
 pub(crate) mod object;
@@ -10,16 +11,24 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
-use depot_format::{DataFile, Digest, FieldIds, FileId, FileStats, Folder, Schema, SchemaId, StoredObject};
+use depot_format::{
+    DataFile, Digest, FieldIds, FileId, FileStats, Folder, LeaseId, PartitionValue, Schema, SchemaId, StoredObject,
+};
 
+use self::arrange::Arranger;
 use self::object::{ObjectWriter, PendingObject};
 use crate::conform::{Purpose, conform};
+use crate::constraints::Check;
 use crate::error::Cause;
+use crate::expressions::Defaults;
 use crate::lease::WriteAttempt;
 use crate::{Result, SnapshotFile, View};
 
 /// Rows held back for inlining may keep larger buffers alive, up to this size.
 const HELD_MEMORY: usize = 32 << 20;
+/// Small files are made durable this many at a time, since each mostly waits.
+const CLOSING_FILES: usize = 16;
+const SMALL_FILE: u64 = 1 << 20;
 
 /// Writes rows of one schema, in bounded memory. If it is dropped, its files are deleted.
 pub struct DataWriter {
@@ -29,12 +38,22 @@ pub struct DataWriter {
     attempt: Arc<WriteAttempt>,
     /// The rows so far, while they are few enough to be inlined.
     held: Option<Vec<RecordBatch>>,
-    open: Option<(ObjectWriter, FileStats)>,
+    defaults: Defaults,
+    checks: Vec<Check>,
+    arranger: Option<Arranger>,
+    open: Option<OpenFile>,
+    closing: Vec<OpenFile>,
     files: Vec<NewFile>,
     rows: u64,
     /// A write stopped part of the way, so the files may lack rows that were accepted.
     is_broken: bool,
     pub(crate) digest: Option<Digest>,
+}
+
+struct OpenFile {
+    writer: ObjectWriter,
+    stats: FileStats,
+    partition: Vec<PartitionValue>,
 }
 
 /// The files that a [`DataWriter`] wrote, ready for a transaction.
@@ -48,6 +67,7 @@ pub struct Written {
 pub(crate) struct NewFile {
     pub stats: FileStats,
     pub body: Body,
+    pub partition: Vec<PartitionValue>,
     /// For a delete file, the file that it deletes from.
     pub target: Option<FileId>,
 }
@@ -65,6 +85,43 @@ impl Written {
 }
 
 impl NewFile {
+    /// An inlined file, unless the rows take too many bytes. It has no partition values.
+    fn inlined(batch: &RecordBatch) -> Result<Option<Self>> {
+        let chunk = Some(inline::encode(batch)?).filter(|chunk| chunk.len() <= inline::CHUNK_BYTES);
+        Ok(chunk.map(|chunk| Self {
+            stats: FileStats::of(batch),
+            body: Body::Chunk(chunk),
+            partition: Vec::new(),
+            target: None,
+        }))
+    }
+
+    fn inlined_rows(&self) -> Result<Option<RecordBatch>> {
+        let Body::Chunk(chunk) = &self.body else { return Ok(None) };
+        let batch = inline::decode(std::slice::from_ref(chunk), self.stats.rows);
+        Ok(Some(batch.ok_or_else(|| Cause::Inconsistent("new rows cannot be decoded".into()))?))
+    }
+
+    /// One inlined file with the rows of this one and then of `next`, if both are inlined and it is small.
+    pub fn followed_by(&self, next: &NewFile) -> Result<Option<Self>> {
+        let is_small =
+            |file: &NewFile| matches!(&file.body, Body::Chunk(chunk) if chunk.len() < inline::CHUNK_BYTES / 4);
+        if !is_small(self) || !is_small(next) {
+            return Ok(None);
+        }
+        match (self.inlined_rows()?, next.inlined_rows()?) {
+            (Some(first), Some(second)) if first.schema() == second.schema() => {
+                Self::inlined(&concat_batches(&first.schema(), [&first, &second])?)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// The lease that keeps its object from being taken for an orphan.
+    pub fn lease(&self) -> Option<LeaseId> {
+        if let Body::Object(_, object) = &self.body { Some(object.lease()) } else { None }
+    }
+
     pub fn is_object(&self) -> bool {
         matches!(self.body, Body::Object(..))
     }
@@ -80,40 +137,36 @@ impl NewFile {
             target: self.target,
             schema,
             first_row_id,
-            partition: Vec::new(),
+            partition: self.partition.clone(),
             stats: self.stats.clone(),
         }
     }
 
     /// The file in a form that can be read before it is committed.
-    pub fn readable(&self) -> Result<SnapshotFile> {
-        let inlined = match &self.body {
-            Body::Object(..) => None,
-            Body::Chunk(chunk) => {
-                let batch = inline::decode(std::slice::from_ref(chunk), self.stats.rows);
-                Some(inline::to_parquet(
-                    &batch.ok_or_else(|| Cause::Inconsistent("new rows cannot be decoded".into()))?,
-                )?)
-            }
-        };
-        Ok(SnapshotFile::new(self.record(FileId(0), SchemaId(0), 0), self.stats.rows, inlined))
+    pub fn readable(&self, id: FileId) -> Result<SnapshotFile> {
+        let inlined = self.inlined_rows()?.map(|batch| inline::to_parquet(&batch)).transpose()?;
+        Ok(SnapshotFile::new(self.record(id, SchemaId(0), 0), self.stats.rows, inlined))
     }
 }
 
 impl DataWriter {
-    pub(crate) fn new(view: &View, schema: Arc<Schema>) -> Self {
-        Self {
-            view: view.clone(),
+    pub(crate) fn new(view: &View, schema: Arc<Schema>) -> Result<Self> {
+        Ok(Self {
+            view: view.committed(),
             arrow: schema.to_arrow(FieldIds::With),
-            schema,
             attempt: view.hold().attempt(),
             held: Some(Vec::new()),
+            defaults: Defaults::default(),
+            checks: Check::all(view.lake(), &schema)?,
+            arranger: Arranger::of(&schema)?,
+            schema,
             open: None,
+            closing: Vec::new(),
             files: Vec::new(),
             rows: 0,
             is_broken: false,
             digest: None,
-        }
+        })
     }
 
     pub fn schema(&self) -> &Arc<Schema> {
@@ -127,13 +180,20 @@ impl DataWriter {
 
     /// Says whether [`DataWriter::write`] would take these rows, without taking them.
     pub fn check(&self, batch: &RecordBatch) -> Result<()> {
-        conform(batch, &self.schema, &self.arrow, Purpose::Write).map(drop)
+        self.prepare(batch).map(drop)
     }
 
-    /// Takes more rows. Columns are matched by name, and one that is left out is NULL. A value is
-    /// converted to its column's type if that loses nothing, and refused otherwise.
+    fn prepare(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let batch = self.defaults.fill(self.view.lake(), &self.schema, batch)?;
+        let batch = conform(&batch, &self.schema, &self.arrow, Purpose::Write)?;
+        self.checks.iter().try_for_each(|check| check.verify(&batch))?;
+        Ok(batch)
+    }
+
+    /// Takes more rows. Columns are matched by name, and one that is left out takes its default, or NULL.
+    /// A value is converted to its column's type if that loses nothing, and refused otherwise.
     pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let batch = conform(batch, &self.schema, &self.arrow, Purpose::Write)?;
+        let batch = self.prepare(batch)?;
         if batch.num_rows() == 0 {
             return Ok(());
         }
@@ -166,16 +226,27 @@ impl DataWriter {
     }
 
     async fn store(&mut self, batch: &RecordBatch) -> Result<()> {
+        match &mut self.arranger {
+            Some(arranger) => arranger.push(batch),
+            None => self.store_in(&[], batch).await,
+        }
+    }
+
+    async fn store_in(&mut self, partition: &[PartitionValue], batch: &RecordBatch) -> Result<()> {
+        if self.open.as_ref().is_some_and(|open| open.partition != partition) {
+            self.roll_over().await?;
+        }
         let target = self.view.settings().target_file_size();
         // Slices are small beside the target, so that no file passes it by much.
         let step = (target as usize / 1024).clamp(64, 8192);
         for start in (0..batch.num_rows()).step_by(step) {
             let slice = batch.slice(start, step.min(batch.num_rows() - start));
-            let (writer, stats) = match &mut self.open {
+            let OpenFile { writer, stats, .. } = match &mut self.open {
                 Some(open) => open,
                 none => {
                     let object = PendingObject::new(self.view.shared(), &self.attempt, Folder::Data);
-                    none.insert((ObjectWriter::new(object, self.arrow.clone())?, FileStats::default()))
+                    let writer = ObjectWriter::new(object, self.arrow.clone(), &self.schema)?;
+                    none.insert(OpenFile { writer, stats: FileStats::default(), partition: partition.to_vec() })
                 }
             };
             stats.merge(&FileStats::of(&slice));
@@ -188,9 +259,21 @@ impl DataWriter {
     }
 
     async fn roll_over(&mut self) -> Result<()> {
-        if let Some((writer, stats)) = self.open.take() {
+        let Some(mut open) = self.open.take() else { return Ok(()) };
+        open.writer.end_row_group()?;
+        let is_large = open.writer.size() > SMALL_FILE;
+        self.closing.push(open);
+        if is_large || self.closing.len() >= CLOSING_FILES { self.close().await } else { Ok(()) }
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        let close = async |OpenFile { writer, stats, partition }| {
             let (stored, pending) = writer.finish().await?;
-            self.files.push(NewFile { stats, body: Body::Object(stored, pending), target: None });
+            Ok::<_, crate::Error>(NewFile { stats, body: Body::Object(stored, pending), partition, target: None })
+        };
+        // All are awaited, so that none is still being written when a failure deletes it.
+        for file in futures::future::join_all(std::mem::take(&mut self.closing).into_iter().map(close)).await {
+            self.files.push(file?);
         }
         Ok(())
     }
@@ -200,14 +283,20 @@ impl DataWriter {
         self.begin_step()?;
         if let Some(held) = self.held.take().filter(|held| !held.is_empty()) {
             let batch = concat_batches(&self.arrow, &held)?;
-            match inline::encode(&batch)? {
-                chunk if chunk.len() > inline::CHUNK_BYTES => self.store(&batch).await?,
-                chunk => {
-                    self.files.push(NewFile { stats: FileStats::of(&batch), body: Body::Chunk(chunk), target: None })
+            match NewFile::inlined(&batch)? {
+                Some(file) => self.files.push(file),
+                None => self.store(&batch).await?,
+            }
+        }
+        if let Some(arranger) = self.arranger.take() {
+            for parts in arranger.finish()? {
+                for (partition, batch) in parts? {
+                    self.store_in(&partition, &batch).await?;
                 }
             }
         }
         self.roll_over().await?;
+        self.close().await?;
         Ok(Written { schema: self.schema, files: self.files })
     }
 }

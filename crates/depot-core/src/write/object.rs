@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use depot_format::checksum::{TableBuilder, crc32};
-use depot_format::{Folder, LeaseId, ObjectKey, StoredObject};
+use depot_format::{Compression, FIELD_ID_KEY, FieldId, Folder, LeaseId, ObjectKey, Schema, StoredObject};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::{Compression, ZstdLevel};
+use parquet::basic::{Compression as Codec, GzipLevel, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 
@@ -22,6 +22,7 @@ use crate::storage::{Storage, Upload};
 const ROW_GROUP_ROWS: usize = 512 * 1024;
 /// A row group ends early when encoding it takes this much memory.
 const ROW_GROUP_MEMORY: usize = 96 << 20;
+const BLOOM_FALSE_POSITIVES: f64 = 0.01;
 
 /// An object that nothing names yet. Dropping this deletes it, unless it has been kept.
 #[derive(Debug)]
@@ -61,11 +62,27 @@ impl Drop for PendingObject {
 }
 
 /// An encoder into memory. The Parquet schema alone describes the file, so Arrow's is left out.
-pub(crate) fn encoder(schema: SchemaRef, compression: Compression) -> Result<ArrowWriter<Vec<u8>>> {
-    let properties = WriterProperties::builder()
-        .set_compression(compression)
-        .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
-        .build();
+pub(crate) fn encoder(
+    schema: SchemaRef,
+    compression: Compression,
+    bloom_filters: &[FieldId],
+) -> Result<ArrowWriter<Vec<u8>>> {
+    let codec = match compression {
+        Compression::Zstd(level) => Codec::ZSTD(ZstdLevel::try_new(level.into()).map_err(Cause::from)?),
+        Compression::Snappy => Codec::SNAPPY,
+        Compression::Lz4 => Codec::LZ4_RAW,
+        Compression::Gzip => Codec::GZIP(GzipLevel::default()),
+        _ => Codec::UNCOMPRESSED,
+    };
+    let mut properties =
+        WriterProperties::builder().set_compression(codec).set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
+    for field in schema.fields() {
+        if bloom_filters.iter().any(|id| field.metadata().get(FIELD_ID_KEY) == Some(&id.to_string())) {
+            properties =
+                properties.set_column_bloom_filter_fpp(vec![field.name().clone()].into(), BLOOM_FALSE_POSITIVES);
+        }
+    }
+    let properties = properties.build();
     let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
     Ok(ArrowWriter::try_new_with_options(Vec::new(), schema, options).map_err(Cause::from)?)
 }
@@ -79,8 +96,9 @@ pub(crate) struct ObjectWriter {
 }
 
 impl ObjectWriter {
-    pub fn new(object: Arc<PendingObject>, schema: SchemaRef) -> Result<Self> {
-        let encoder = encoder(schema, Compression::ZSTD(ZstdLevel::default()))?;
+    /// `table` says how to encode the columns `arrow`.
+    pub fn new(object: Arc<PendingObject>, arrow: SchemaRef, table: &Schema) -> Result<Self> {
+        let encoder = encoder(arrow, table.compression.unwrap_or(Compression::Zstd(1)), &table.bloom_filters)?;
         Ok(Self { encoder, checksums: TableBuilder::default(), upload: object.upload(), object })
     }
 
@@ -89,10 +107,15 @@ impl ObjectWriter {
         (self.encoder.bytes_written() + self.encoder.in_progress_size()) as u64
     }
 
+    /// Gives up the memory that encoding takes.
+    pub fn end_row_group(&mut self) -> Result<()> {
+        Ok(self.encoder.flush().map_err(Cause::from)?)
+    }
+
     pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         self.encoder.write(batch).map_err(Cause::from)?;
         if self.encoder.memory_size() >= ROW_GROUP_MEMORY {
-            self.encoder.flush().map_err(Cause::from)?;
+            self.end_row_group()?;
         }
         let bytes = std::mem::take(self.encoder.inner_mut());
         if bytes.is_empty() {

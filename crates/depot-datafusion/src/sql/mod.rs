@@ -1,9 +1,12 @@
 //! From text to a logical plan: DataFusion's SQL, with time travel and names in any letter case.
 
+pub(crate) mod columns;
 mod depth;
+pub(crate) mod own;
 pub(crate) mod parse;
 pub(crate) mod plan;
 mod spelling;
 pub(crate) mod split;
-mod travel;
-mod types;
+pub(crate) mod travel;
+pub(crate) mod types;
+mod uuid;

@@ -1,6 +1,6 @@
 //! Parsing one statement.
 
-use datafusion::common::{plan_datafusion_err, plan_err};
+use datafusion::common::{TableReference, plan_datafusion_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement};
 use datafusion::sql::resolve::resolve_table_references;
@@ -9,10 +9,11 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use depot_core::Alteration;
 
 use super::plan::Wanted;
 use super::spelling::Spellings;
-use super::travel::{self, Clause, Extract, keyword};
+use super::travel::{self, Extract, keyword};
 
 /// A statement, with its unquoted words in lower case.
 #[derive(Debug)]
@@ -20,25 +21,36 @@ pub(crate) struct Parsed {
     pub statement: Statement,
     /// The tokens as they were typed, to be spelled again once the tables are known.
     pub(super) tokens: Vec<TokenWithSpan>,
-    clauses: Vec<(String, Clause)>,
+    extract: Extract,
+    /// The clauses of a `CREATE TABLE` that DataFusion does not parse.
+    pub layout: Vec<Alteration>,
+}
+
+/// The tokens of a statement, without white space.
+pub(crate) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
+    let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
+    let mut tokens = tokens.map_err(|error| DataFusionError::from(ParserError::from(error)))?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    super::depth::check(&tokens)?;
+    Ok(tokens)
+}
+
+pub(super) fn lower_case(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    Spellings::default().apply(&mut tokens);
+    tokens
 }
 
 impl Parsed {
-    pub fn new(text: &str) -> Result<Self> {
-        let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
-        let mut tokens = tokens.map_err(|error| DataFusionError::from(ParserError::from(error)))?;
-        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-        super::depth::check(&tokens)?;
+    pub fn new(mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
+        let layout = super::own::take_layout(&mut tokens)?;
         let tokens = travel::rewrite(tokens);
-        let mut lower = tokens.clone();
-        Spellings::default().apply(&mut lower);
-        let (statement, clauses) = parse(lower)?;
-        Ok(Self { statement, tokens, clauses })
+        let (statement, extract) = parse(lower_case(tokens.clone()))?;
+        Ok(Self { statement, tokens, extract, layout })
     }
 
     /// Parses text that must be a query.
     pub fn query(text: &str) -> Result<Self> {
-        let parsed = Self::new(text)?;
+        let parsed = Self::new(tokenize(text)?)?;
         match parsed.sql() {
             Some(ast::Statement::Query(query)) if !selects_into(query) => Ok(parsed),
             _ => plan_err!("a derived dataset is defined by one query, such as SELECT"),
@@ -56,9 +68,19 @@ impl Parsed {
     /// The tables that it may read.
     pub fn tables(&self) -> Result<Vec<Wanted>> {
         let (references, _) = resolve_table_references(&self.statement, false)?;
-        let clause =
-            |table: &str| self.clauses.iter().find(|(name, _)| name == table).map(|(_, clause)| clause.clone());
-        Ok(references.into_iter().map(|reference| Wanted { clause: clause(reference.table()), reference }).collect())
+        let wanted = |reference: TableReference| Wanted {
+            clause: self.extract.clauses.get(reference.table()).cloned(),
+            call: self.extract.calls.get(reference.table()).cloned(),
+            reference,
+        };
+        Ok(references.into_iter().map(wanted).collect())
+    }
+
+    /// Whether it is `SELECT * FROM` one table, and no more.
+    pub(super) fn is_bare_select(&self) -> bool {
+        let Some(ast::Statement::Query(query)) = self.sql() else { return false };
+        let table = query.body.as_select().and_then(|select| select.from.first());
+        table.is_some_and(|table| query.to_string() == format!("SELECT * FROM {}", table.relation))
     }
 
     /// What follows the first `AS` outside parentheses, as it was typed in `text`.
@@ -79,7 +101,7 @@ fn selects_into(query: &ast::Query) -> bool {
     query.body.as_select().is_some_and(|select| select.into.is_some())
 }
 
-pub(super) fn parse(tokens: Vec<TokenWithSpan>) -> Result<(Statement, Vec<(String, Clause)>)> {
+pub(super) fn parse(tokens: Vec<TokenWithSpan>) -> Result<(Statement, Extract)> {
     let mut statements = DFParserBuilder::new(tokens).build()?.parse_statements()?;
     let Some(mut statement) = statements.pop_front().filter(|_| statements.is_empty()) else {
         return plan_err!("expected one statement");
@@ -100,5 +122,5 @@ pub(super) fn parse(tokens: Vec<TokenWithSpan>) -> Result<(Statement, Vec<(Strin
     if let std::ops::ControlFlow::Break(clause) = visited {
         return datafusion::common::not_impl_err!("{clause}");
     }
-    Ok((statement, extract.0))
+    Ok((statement, extract))
 }

@@ -1,25 +1,29 @@
 //! Planning a parsed statement over tables that have been looked up beforehand.
 
+use chrono::{DateTime, Utc};
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::file_options::file_type::FileType;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue, TableReference, plan_datafusion_err, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::file_format::format_as_file_type;
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource, WindowUDF,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
@@ -27,8 +31,9 @@ use depot_core::{DatasetName, Selector};
 
 use super::parse::{Parsed, parse};
 use super::spelling::{Spellings, common_spellings, doubt_outer_references, matches_by_name, repair};
-use super::travel::Clause;
+use super::travel::{Call, Clause};
 use super::types::LakeTypes;
+use super::uuid::{self, Uuids};
 use crate::error::InLake;
 
 /// The name of the catalog that a session's own lake is.
@@ -41,10 +46,15 @@ const MOST_REPAIRS: usize = 200;
 pub(crate) struct Wanted {
     pub reference: TableReference,
     pub clause: Option<Clause>,
+    /// It stands for a call of one of the lake's table functions.
+    pub call: Option<Call>,
 }
 
 impl Wanted {
     fn text(&self) -> Result<String> {
+        if let Some(call) = &self.call {
+            return plan_err!("{}() is not a dataset, so only a query can read it", call.function);
+        }
         if self.reference.catalog().is_some_and(|catalog| !catalog.eq_ignore_ascii_case(CATALOG)) {
             return plan_err!("{} is not in this lake, whose catalog is named {CATALOG}", self.reference);
         }
@@ -66,7 +76,7 @@ impl Wanted {
 /// The dataset that a statement makes, writes or drops.
 pub(crate) fn dataset_name(name: &ast::ObjectName) -> Result<DatasetName> {
     let reference = datafusion::sql::planner::object_name_to_table_reference(name.clone(), false)?;
-    Wanted { reference, clause: None }.name()
+    Wanted { reference, clause: None, call: None }.name()
 }
 
 pub(crate) struct Planner<'a> {
@@ -89,6 +99,13 @@ impl<'a> Planner<'a> {
         Self { state, tables: HashMap::new() }
     }
 
+    /// A planner with DataFusion's own functions and settings.
+    pub fn standard() -> Planner<'static> {
+        static STATE: LazyLock<SessionState> =
+            LazyLock::new(|| SessionStateBuilder::new().with_default_features().build());
+        Planner::new(&STATE)
+    }
+
     pub fn add(&mut self, reference: TableReference, table: Result<Arc<dyn TableProvider>>) {
         self.tables.insert(folded(&reference), table.map_err(Arc::new));
     }
@@ -104,10 +121,11 @@ impl<'a> Planner<'a> {
 
     /// Plans what `part` makes of the statement, such as the query inside it.
     pub fn plan_part(&self, parsed: &Parsed, part: impl Fn(Statement) -> Result<Statement>) -> Result<LogicalPlan> {
-        match matches_by_name(&parsed.tokens) {
-            true => self.with_one_spelling()?.plan_spelled(parsed, part),
-            false => self.plan_spelled(parsed, part),
-        }
+        let plan = match matches_by_name(&parsed.tokens) {
+            true => self.with_one_spelling()?.plan_spelled(parsed, part)?,
+            false => self.plan_spelled(parsed, part)?,
+        };
+        uuid::in_plan(plan, self.options())
     }
 
     /// The same tables, with one spelling for each name that they spell in different cases.
@@ -162,18 +180,36 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn simplify(&self, expr: Expr) -> Result<Expr> {
+    fn now(&self) -> Option<DateTime<Utc>> {
+        self.state.execution_props().query_execution_start_time
+    }
+
+    fn simplify(&self, expr: Expr, columns: &DFSchema, now: Option<DateTime<Utc>>) -> Result<Expr> {
         let context = SimplifyContext::builder()
+            .with_schema(Arc::new(columns.clone()))
             .with_config_options(self.state.config_options().clone())
-            .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
+            .with_query_execution_start_time(now);
         let simplifier = ExprSimplifier::new(context.build());
-        simplifier.simplify(simplifier.coerce(expr, &DFSchema::empty())?)
+        simplifier.simplify(simplifier.coerce(expr, columns)?)
+    }
+
+    pub fn expr(&self, expr: ast::Expr, columns: &DFSchema) -> Result<Expr> {
+        let expr = self.sql_to_rel().sql_to_expr(expr, columns, &mut PlannerContext::new())?;
+        Ok(expr.transform_up(|expr| Uuids.rewrite(expr, columns, self.options()))?.data)
+    }
+
+    pub fn physical(
+        &self,
+        expr: Expr,
+        columns: &DFSchema,
+        now: Option<DateTime<Utc>>,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
+        self.state.create_physical_expr(self.simplify(expr, columns, now)?, columns)
     }
 
     /// The one value of an expression that reads no table.
     pub fn constant(&self, expr: ast::Expr) -> Result<ArrayRef> {
-        let expr = self.sql_to_rel().sql_to_expr(expr, &DFSchema::empty(), &mut PlannerContext::new())?;
-        let expr = self.state.create_physical_expr(self.simplify(expr)?, &DFSchema::empty())?;
+        let expr = self.physical(self.expr(expr, &DFSchema::empty())?, &DFSchema::empty(), self.now())?;
         let one_row = RecordBatchOptions::new().with_row_count(Some(1));
         expr.evaluate(&RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?)?
             .into_array(1)
@@ -202,7 +238,10 @@ impl ContextProvider for Planner<'_> {
     fn get_table_function_source(&self, name: &str, args: Vec<Expr>) -> Result<Arc<dyn TableSource>> {
         let function = self.state.table_functions().get(&name.to_lowercase());
         let function = function.ok_or_else(|| plan_datafusion_err!("there is no table function {name}"))?;
-        let args = args.into_iter().map(|arg| self.simplify(arg)).collect::<Result<Vec<_>>>()?;
+        let args = args
+            .into_iter()
+            .map(|arg| self.simplify(arg, &DFSchema::empty(), self.now()))
+            .collect::<Result<Vec<_>>>()?;
         Ok(provider_as_source(function.create_table_provider_with_args(TableFunctionArgs::new(&args, self.state))?))
     }
 

@@ -1,8 +1,10 @@
 //! `AT (VERSION => 3)` and its relatives.
 //!
 //! DataFusion's dialect has no such clause. So its tokens are turned into the arguments of a table
-//! function, and once parsed, that call into a table with a name of its own.
+//! function, and once parsed, that call into a table with a name of its own. The lake's table functions get
+//! such names too, because DataFusion would not wait for the catalog to answer them.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
@@ -25,8 +27,15 @@ const MARK: &str = "\0at ";
 pub(crate) struct Clause {
     /// The dataset's own name, without the clause.
     pub table: String,
-    kind: String,
+    pub(super) kind: String,
     pub value: Expr,
+}
+
+/// A call of one of the lake's table functions.
+#[derive(Debug, Clone)]
+pub(crate) struct Call {
+    pub function: String,
+    pub arguments: Vec<Expr>,
 }
 
 pub(super) fn keyword(token: Option<&TokenWithSpan>) -> Keyword {
@@ -90,9 +99,12 @@ fn alias_length(before: &[TokenWithSpan]) -> Option<usize> {
     }
 }
 
-/// Gives each rewritten clause a table name of its own, and keeps the clauses by those names.
-#[derive(Default)]
-pub(super) struct Extract(pub Vec<(String, Clause)>);
+/// Gives each rewritten clause and each call a table name of its own, and keeps them by those names.
+#[derive(Debug, Default)]
+pub(super) struct Extract {
+    pub clauses: HashMap<String, Clause>,
+    pub calls: HashMap<String, Call>,
+}
 
 impl VisitorMut for Extract {
     /// A clause that DataFusion would parse and then ignore.
@@ -115,8 +127,24 @@ impl VisitorMut for Extract {
             let clause = Clause { table: table.value.clone(), kind: kind.to_owned(), value: value.clone() };
             alias.get_or_insert(TableAlias { explicit: true, name: table.clone(), columns: Vec::new(), at: None });
             *table = Ident::with_quote('"', format!("{} AT ({kind} => {value})", clause.table));
-            self.0.push((table.value.clone(), clause));
+            self.clauses.insert(table.value.clone(), clause);
             *call = None;
+        }
+        if let TableFactor::Table { name, alias, args: call @ Some(_), .. } = factor
+            && let [ObjectNamePart::Identifier(table)] = name.0.as_mut_slice()
+            && let function = table.value.to_lowercase()
+            && crate::system::FUNCTIONS.iter().any(|(name, _)| *name == function)
+        {
+            let mut arguments = Vec::new();
+            for argument in call.take().into_iter().flat_map(|call| call.args) {
+                let FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) = argument else {
+                    return ControlFlow::Break("named arguments of the lake's table functions");
+                };
+                arguments.push(argument);
+            }
+            alias.get_or_insert(TableAlias { explicit: true, name: table.clone(), columns: Vec::new(), at: None });
+            *table = Ident::with_quote('"', format!("{function} (call {})", self.calls.len() + 1));
+            self.calls.insert(table.value.clone(), Call { function, arguments });
         }
         ControlFlow::Continue(())
     }

@@ -3,10 +3,21 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::FieldRef;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::planner::TypePlanner;
-use datafusion::sql::sqlparser::ast::{DataType as SqlType, TimezoneInfo};
+use datafusion::sql::sqlparser::ast::{ColumnDef, DataType as SqlType, TimezoneInfo};
 use depot_core::{Field, FieldId, FieldIds, Type};
+
+use super::plan::Planner;
+use crate::error::InLake;
+
+/// The type that stores a SQL type.
+pub(crate) fn lake_type(written: &SqlType) -> Result<Type> {
+    let column =
+        ColumnDef { name: written.to_string().as_str().into(), data_type: written.clone(), options: Vec::new() };
+    let schema = Planner::standard().sql_to_rel().build_schema(vec![column])?;
+    Ok(Field::from_arrow(schema.field(0)).in_lake()?.kind)
+}
 
 /// Times are in microseconds unless more digits are asked for: nanoseconds reach only from 1677 to 2262.
 #[derive(Debug)]
@@ -34,6 +45,12 @@ impl TypePlanner for LakeTypes {
             SqlType::UBigInt => Type::Uint64,
             SqlType::Uuid => Type::Uuid,
             SqlType::JSON => Type::Json,
+            SqlType::Map(key, value) => {
+                let part = |name, kind, nullable| {
+                    Ok::<_, DataFusionError>(Box::new(Field::new(FieldId(0), name, lake_type(kind)?, nullable)))
+                };
+                Type::Map { key: part("key", key, false)?, value: part("value", value, true)? }
+            }
             _ => return Ok(None),
         };
         Ok(Some(Arc::new(Field::new(FieldId(0), "", kind, true).to_arrow(FieldIds::Without))))

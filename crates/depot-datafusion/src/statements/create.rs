@@ -3,13 +3,14 @@
 use datafusion::common::{not_impl_err, plan_err};
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
-use datafusion::sql::sqlparser::ast::{self, ColumnOption, CreateTableOptions, SchemaName, Statement};
+use datafusion::sql::sqlparser::ast::{self, CreateTableOptions, SchemaName, Statement};
 use depot_core::{Dependents, IfExists, Schema, Transaction};
 
 use super::{Environment, Write, insert};
 use crate::error::InLake;
+use crate::sql::columns;
 use crate::sql::parse::Parsed;
-use crate::sql::plan::{Planner, dataset_name};
+use crate::sql::plan::dataset_name;
 
 fn if_exists(or_replace: bool) -> IfExists {
     if or_replace { IfExists::Replace(Dependents::Refuse) } else { IfExists::Refuse }
@@ -63,40 +64,42 @@ pub(super) async fn table(
     if table.if_not_exists && transaction.exists(&name).await.in_lake()? {
         return Ok(());
     }
-    if table.query.is_some() && table.columns.is_empty() {
-        let plan = environment.plan_source(parsed).await?;
-        let schema = Schema::from_arrow(plan.schema().as_arrow()).in_lake()?.nullable();
-        transaction.create_table(&name, schema, if_exists(table.or_replace)).await.in_lake()?;
-        return crate::sink::append(transaction, &name, environment.stream(&plan).await?).await.map(drop);
+    let (mut fields, mut rules, mut plan) = (Vec::new(), Vec::new(), None);
+    for definition in &table.columns {
+        let (field, constraints) = columns::column(definition)?;
+        fields.push(field);
+        rules.extend(constraints);
     }
-    let columns = Planner::new(environment.state()).sql_to_rel().build_schema(table.columns.clone())?;
-    transaction
-        .create_table(&name, Schema::from_arrow(&columns).in_lake()?, if_exists(table.or_replace))
-        .await
-        .in_lake()?;
-    match &table.query {
-        Some(query) => insert::rows(environment, transaction, &name, &[], parsed, query).await,
-        None => Ok(()),
+    rules.extend(table.constraints.iter().map(columns::constraint).collect::<Result<Vec<_>>>()?);
+    rules.extend_from_slice(&parsed.layout);
+    if table.query.is_some() && fields.is_empty() {
+        let plan = plan.insert(environment.plan_source(parsed).await?);
+        fields = Schema::from_arrow(plan.schema().as_arrow()).in_lake()?.nullable().fields;
+    }
+    transaction.create_table(&name, Schema::new(fields), if_exists(table.or_replace)).await.in_lake()?;
+    if !rules.is_empty() {
+        transaction.alter(&name, &rules).await.in_lake()?;
+    }
+    match (plan, &table.query) {
+        (Some(plan), _) => crate::sink::append(transaction, &name, environment.stream(&plan).await?).await.map(drop),
+        (None, Some(query)) => insert::rows(environment, transaction, &name, &[], parsed, query).await,
+        (None, None) => Ok(()),
     }
 }
 
 /// A clause that was parsed and then ignored would be a promise that nothing keeps.
 fn refuse_unknown_clauses(table: &ast::CreateTable) -> Result<()> {
-    for column in &table.columns {
-        if let Some(option) =
-            column.options.iter().find(|it| !matches!(it.option, ColumnOption::Null | ColumnOption::NotNull))
-        {
-            return not_impl_err!("{option} on column {}", column.name);
-        }
-    }
     let known = CreateTableBuilder::new(table.name.clone())
         .or_replace(table.or_replace)
         .if_not_exists(table.if_not_exists)
         .columns(table.columns.clone())
+        .constraints(table.constraints.clone())
         .query(table.query.clone())
         .hive_formats(table.hive_formats.clone().filter(|formats| *formats == ast::HiveFormat::default()));
     if known.build() != *table {
-        return not_impl_err!("a clause of this CREATE TABLE; it takes a list of columns, AS and a query, or both");
+        return not_impl_err!(
+            "a clause of this CREATE TABLE; it takes columns, PARTITIONED BY, SORTED BY, WITH and AS"
+        );
     }
     Ok(())
 }

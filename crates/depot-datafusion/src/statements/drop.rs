@@ -24,7 +24,7 @@ pub(super) async fn run(
                 if if_exists && !transaction.exists(&name).await.in_lake()? {
                     continue;
                 }
-                let found = transaction.view().dataset(&name).await.in_lake()?;
+                let found = transaction.current().dataset(&name).await.in_lake()?;
                 if kind != ObjectType::Table && found.dataset.kind != DatasetKind::Derived {
                     return plan_err!("{name} is a table, not a view; drop it with DROP TABLE");
                 }
@@ -35,7 +35,7 @@ pub(super) async fn run(
                 if if_exists && !transaction.has_namespace(&namespace).await.in_lake()? {
                     continue;
                 }
-                let inside = if cascade { transaction.view().names().await.in_lake()? } else { Vec::new() };
+                let inside = if cascade { transaction.current().names().await.in_lake()? } else { Vec::new() };
                 for name in inside.iter().filter(|name| name.namespace() == namespace) {
                     transaction.drop_dataset(name, dependents).await.in_lake()?;
                 }

@@ -47,6 +47,7 @@ pub(super) async fn run(
         Statement::Statement(statement) => Ok(Statement::Statement(Box::new(Edit::of(*statement)?.query(&schema)?.0))),
         _ => Err(plan_datafusion_err!("expected UPDATE, DELETE or MERGE")),
     })?;
+    let plan = super::narrow::narrow(environment, plan).await?;
     let (is_strict, actions) = (edit.is_strict(), edit.query(&schema)?.1);
 
     let (mut batches, mut previous) = (environment.stream(&plan).await?, None);

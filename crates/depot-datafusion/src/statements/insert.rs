@@ -1,5 +1,9 @@
 //! `INSERT [OVERWRITE]`. Values reach the writer uncast, so that it can refuse one that would change.
 
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{self, ObjectName, TableObject};
@@ -25,13 +29,18 @@ pub(super) async fn run(
     if let Some((_, clause)) = unknown.iter().find(|(is_there, _)| *is_there) {
         return not_impl_err!("INSERT with {clause}");
     }
-    let (TableObject::TableName(name), Some(source)) = (&insert.table, &insert.source) else {
+    let (TableObject::TableName(name), []) = (&insert.table, insert.assignments.as_slice()) else {
         return not_impl_err!("this form of INSERT; it takes a table, and VALUES or a query");
     };
     let name = dataset_name(name)?;
     if insert.overwrite {
         transaction.clear(&name).await.in_lake()?;
     }
+    let Some(source) = &insert.source else {
+        let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+        let defaults = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?;
+        return transaction.insert(&name, &defaults).await.in_lake();
+    };
     rows(environment, transaction, &name, &insert.columns, parsed, source).await
 }
 

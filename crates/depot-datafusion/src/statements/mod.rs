@@ -1,10 +1,12 @@
 //! What each statement does. One that Depot does not know is refused, so that nothing which looks
 //! like a change to the lake is kept only in memory.
 
+mod alter;
 mod create;
 mod drop;
 mod edit;
 mod insert;
+mod narrow;
 mod query;
 mod rewrite;
 mod values;
@@ -19,6 +21,7 @@ use depot_core::{DatasetName, IfExists, Strength, Transaction};
 
 use crate::error::InLake;
 use crate::scope::Scope;
+use crate::sql::own::Own;
 use crate::sql::parse::Parsed;
 
 /// What one statement runs in.
@@ -35,7 +38,13 @@ impl<'a> Environment<'a> {
 
     /// Copying the state takes longer than a small insert, which does without it.
     fn state(&self) -> &SessionState {
-        self.state.get_or_init(|| self.context.state())
+        self.state.get_or_init(|| {
+            // In whole microseconds, so that a TIMESTAMP column can hold now().
+            let (mut state, now) = (self.context.state(), self.scope.view.lake().now());
+            let started = &mut state.execution_props_mut().query_execution_start_time;
+            *started = chrono::DateTime::from_timestamp_micros(now.0).or(*started);
+            state
+        })
     }
 }
 
@@ -56,6 +65,12 @@ pub(crate) enum Write<'a> {
     Insert(&'a Parsed, &'a ast::Insert),
     /// `UPDATE`, `DELETE` or `MERGE`.
     Edit(&'a Parsed, &'a Statement),
+    Own(&'a Own),
+    Comment {
+        on: ast::CommentObject,
+        name: &'a ast::ObjectName,
+        text: Option<&'a String>,
+    },
     Truncate(&'a [ast::TruncateTableTarget]),
     Drop {
         kind: ast::ObjectType,
@@ -72,6 +87,9 @@ impl<'a> Write<'a> {
             Statement::CreateSchema { .. } => create::namespace(statement)?,
             Statement::CreateTable(table) => Write::CreateTable(parsed, table),
             Statement::CreateView(view) => create::view(view, parsed.text_after_as(text)?)?,
+            Statement::Comment { object_type, object_name, comment, if_exists: false } => {
+                Write::Comment { on: *object_type, name: object_name, text: comment.as_ref() }
+            }
             Statement::Insert(insert) => Write::Insert(parsed, insert),
             Statement::Update(_) | Statement::Delete(_) | Statement::Merge(_) => Write::Edit(parsed, statement),
             Statement::Truncate(ast::Truncate {
@@ -106,6 +124,8 @@ impl<'a> Write<'a> {
                 definition.references = *references;
                 transaction.derive(name, definition, *if_exists).await.in_lake()
             }
+            Write::Own(statement) => alter::run(environment, transaction, statement).await,
+            Write::Comment { on, name, text } => alter::comment(transaction, *on, name, *text).await,
             Write::Edit(parsed, statement) => edit::run(environment, transaction, parsed, statement).await,
             Write::Truncate(tables) => {
                 for table in *tables {

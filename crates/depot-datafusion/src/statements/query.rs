@@ -1,5 +1,6 @@
 //! Statements that DataFusion runs, over the lake's tables.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
@@ -7,17 +8,18 @@ use datafusion::common::{not_impl_err, plan_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{Analyze, DdlStatement, Explain, LogicalPlan};
+use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 use depot_core::{At, Error, ErrorKind};
 
 use super::Environment;
-use crate::Output;
 use crate::error::InLake;
 use crate::sql::parse::Parsed;
 use crate::sql::plan::{Planner, Wanted};
 use crate::table::LakeTable;
 use crate::unstored::schema_of;
+use crate::{Output, listings, system};
 
 impl Environment<'_> {
     async fn lake_table(&self, wanted: &Wanted) -> Result<Arc<dyn TableProvider>> {
@@ -29,6 +31,9 @@ impl Environment<'_> {
 
     /// The lake's dataset with this name, or else the context's table.
     async fn table(&self, wanted: &Wanted) -> Result<Arc<dyn TableProvider>> {
+        if let Some(table) = system::table(self.state(), &self.scope, wanted).await? {
+            return Ok(table);
+        }
         let missing = match self.lake_table(wanted).await {
             Err(error)
                 if Error::find(&error)
@@ -78,6 +83,12 @@ impl Environment<'_> {
 
     pub async fn query(&self, parsed: &Parsed) -> Result<Output> {
         use datafusion::logical_expr::Statement::{ResetVariable, SetVariable};
+        if let (Some(ast::Statement::ExplainTable { .. }), [wanted]) = (parsed.sql(), parsed.tables()?.as_slice())
+            && let Some(table) = (self.table(wanted).await?.as_ref() as &dyn Any).downcast_ref::<LakeTable>()
+        {
+            let rows = listings::describe(&table.schema)?;
+            return Ok(Output::Rows(Box::pin(MemoryStream::try_new(vec![rows.clone()], rows.schema(), None)?)));
+        }
         let plan = self.planner(parsed).await?.plan(parsed)?;
         match &plan {
             LogicalPlan::Statement(SetVariable(_) | ResetVariable(_))

@@ -14,9 +14,10 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
-use depot_core::{DatasetName, Schema, Type};
+use depot_core::{DatasetName, Schema};
 
 use crate::scan::{FILE, POSITION};
+use crate::sql::columns::{default_of, exact, is_default_keyword};
 use crate::sql::plan::dataset_name;
 
 /// The name of the table that is changed, in the form that shows where its rows are.
@@ -175,7 +176,9 @@ impl Edit {
             let is_insert = matches!(change, Change::Insert(..));
             let mut assigned = Vec::new();
             for (index, value) in assignments(change, schema)? {
-                let value = parts.add(exact(value, &schema.fields[index].kind));
+                let field = &schema.fields[index];
+                let value =
+                    parts.add(if is_default_keyword(&value) { default_of(field)? } else { exact(value, &field.kind) });
                 // A value is computed only for the rows that take it, since it may fail for others.
                 let value = if is_merge { format!("CASE WHEN {choice} = {number} THEN {value} END") } else { value };
                 assigned.push((schema.fields[index].name.clone(), columns.len()));
@@ -255,28 +258,6 @@ fn assignments(change: Change, schema: &Schema) -> Result<Vec<(usize, Expr)>> {
             Ok(places.into_iter().zip(values).collect())
         }
     }
-}
-
-/// In a value for a decimal column, a number such as `0.1` is a decimal and not a float.
-fn exact(mut value: Expr, kind: &Type) -> Expr {
-    let _ = ast::visit_expressions_mut(&mut value, |expr| {
-        if let (Type::Decimal { .. }, Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. })) =
-            (kind, &*expr)
-            && digits.parse::<i64>().is_err()
-            && !digits.contains(['e', 'E'])
-        {
-            let (precision, scale) =
-                (digits.replace('.', "").len(), digits.split_once('.').map_or(0, |(_, rest)| rest.len()));
-            let text = format!("CAST('{digits}' AS DECIMAL({precision}, {scale}))");
-            if let Ok(cast) =
-                Parser::new(&GenericDialect).try_with_sql(&text).and_then(|mut parser| parser.parse_expr())
-            {
-                *expr = cast;
-            }
-        }
-        ControlFlow::<()>::Continue(())
-    });
-    value
 }
 
 /// The user's own expressions and source, which go into the query as trees and never as text.

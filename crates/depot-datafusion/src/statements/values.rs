@@ -18,6 +18,7 @@ use depot_core::{Field, FieldIds, Type};
 
 use super::Environment;
 use crate::error::InLake;
+use crate::sql::columns::{default_of, is_default_keyword};
 use crate::sql::plan::Planner;
 
 /// The rows of a query that is nothing but `VALUES` with no subquery.
@@ -91,7 +92,9 @@ impl Groups {
 
 fn column<'a>(environment: &Environment<'_>, cells: impl Iterator<Item = &'a Expr>, field: &Field) -> Result<ArrayRef> {
     let (mut groups, mut places) = (Groups::default(), Vec::new());
-    for cell in cells {
+    let default =
+        field.write_default.is_some().then(|| default_of(field)).transpose()?.unwrap_or(Expr::value(Value::Null));
+    for cell in cells.map(|cell| if is_default_keyword(cell) { &default } else { cell }) {
         let (sign, unsigned) = match cell {
             Expr::UnaryOp { op: UnaryOperator::Minus, expr } => ("-", expr.as_ref()),
             other => ("", other),
@@ -100,7 +103,6 @@ fn column<'a>(environment: &Environment<'_>, cells: impl Iterator<Item = &'a Exp
         places.push(match (literal, cell) {
             (Some(Value::Number(digits, _)), _) => groups.number(format!("{sign}{digits}"), field)?,
             (Some(Value::Null), _) => (NULLS, 0),
-            (_, Expr::Identifier(word)) if word.quote_style.is_none() && word.value == "default" => (NULLS, 0),
             (Some(Value::SingleQuotedString(text)), Expr::Value(_)) => push(TEXTS, &mut groups.texts, text.clone()),
             (Some(Value::Boolean(value)), Expr::Value(_)) => {
                 groups.other(Arc::new(BooleanArray::from(vec![*value])), field)?

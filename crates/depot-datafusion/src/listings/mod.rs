@@ -1,13 +1,23 @@
 //! What a lake says about itself, as tables. Their columns are the keys of the commands' JSON.
 
+mod definitions;
+pub(crate) mod standard;
+
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
     ArrayRef, BooleanArray, Int64Array, ListBuilder, RecordBatch, StringArray, StringBuilder, TimestampMicrosecondArray,
 };
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::error::Result;
-use depot_core::{Content, DatasetName, Edge, Settings, Snapshot, Timestamp, View};
+use depot_core::{
+    Content, DatasetName, Edge, FieldIds, HistoryEntry, PartitionValue, Scalar, Schema, Settings, Snapshot, Timestamp,
+    Transform, Type, View,
+};
 
+pub use self::definitions::{Details, column_changes, details};
+pub(crate) use self::definitions::{columns, constraints, describe};
 use crate::error::InLake;
 
 /// Builds a table from items, one column at a time.
@@ -88,12 +98,17 @@ pub async fn datasets(view: &View) -> Result<RecordBatch> {
         })
         .maybe_int("rows", |it| Some(it.newest.as_ref()?.stored()?.rows))
         .text("owner", |it| &it.dataset.owner)
+        .maybe_text("comment", |it| it.dataset.comment.as_ref())
         .finish()
 }
 
 /// The versions of a dataset that have not been collected, oldest first.
 pub async fn versions(view: &View, name: &DatasetName) -> Result<RecordBatch> {
-    Columns::of(&view.history(name).await.in_lake()?)
+    history(&view.history(name).await.in_lake()?)
+}
+
+pub(crate) fn history(entries: &[HistoryEntry]) -> Result<RecordBatch> {
+    Columns::of(entries)
         .int("version", |it| it.version.number.0)
         .text("state", |it| it.state())
         .maybe_int("rows", |it| Some(it.version.stored()?.rows))
@@ -116,11 +131,54 @@ pub fn lineage(edges: &[Edge]) -> Result<RecordBatch> {
 
 /// The data files of a version. An inlined one has no path.
 pub fn files(snapshot: &Snapshot) -> Result<RecordBatch> {
-    Columns::of(snapshot.files())
-        .maybe_text("path", |it| snapshot.locate(it))
-        .int("rows", |it| it.rows())
-        .int("bytes", |it| it.bytes())
-        .texts("delete_paths", |it| it.deletes().iter().filter_map(|delete| snapshot.locate(delete)).collect())
+    file_rows(Some(snapshot))
+}
+
+pub(crate) fn file_rows(snapshot: Option<&Snapshot>) -> Result<RecordBatch> {
+    let files: Vec<_> = snapshot.into_iter().flat_map(|it| it.files().iter().map(move |file| (it, file))).collect();
+    Columns::of(&files)
+        .maybe_text("path", |(snapshot, file)| snapshot.locate(file))
+        .int("rows", |(_, file)| file.rows())
+        .int("bytes", |(_, file)| file.bytes())
+        .texts("delete_paths", |(snapshot, file)| file.deletes().iter().filter_map(|it| snapshot.locate(it)).collect())
+        .int("deleted", |(_, file)| file.rows() - file.live_rows())
+        .texts("partition", |(snapshot, file)| {
+            file.partition().iter().filter_map(|it| partition_text(it, snapshot.schema())).collect()
+        })
+        .finish()
+}
+
+/// `day(ts)=2030-01-01`, unless the column has been dropped.
+fn partition_text(level: &PartitionValue, schema: &Schema) -> Option<String> {
+    let column = schema.field(level.field.source)?;
+    let typed = |value: &Scalar, kind: &DataType| array_value_to_string(&value.to_array(kind)?, 0).ok();
+    let day = |days: i128| typed(&Scalar::Int(days), &DataType::Date32);
+    let value = match (level.field.transform, &level.value) {
+        (_, None) => Some("NULL".to_owned()),
+        (Transform::Year, Some(Scalar::Int(years))) => Some((1970 + years).to_string()),
+        (Transform::Month, Some(Scalar::Int(months))) => {
+            Some(format!("{}-{:02}", 1970 + months.div_euclid(12), months.rem_euclid(12) + 1))
+        }
+        (Transform::Day, Some(Scalar::Int(days))) => day(*days),
+        (Transform::Hour, Some(Scalar::Int(hours))) => {
+            day(hours.div_euclid(24)).map(|day| format!("{day}T{:02}", hours.rem_euclid(24)))
+        }
+        (Transform::Bucket(_), Some(Scalar::Int(bucket))) => Some(bucket.to_string()),
+        (_, Some(Scalar::Bytes(bytes))) if column.kind == Type::Uuid => Some(depot_core::uuid_text(bytes)),
+        (_, Some(value)) => typed(value, column.to_arrow(FieldIds::Without).data_type()),
+    };
+    Some(format!("{}={}", level.field.transform.call(&column.name), value.as_deref().unwrap_or("out of range")))
+}
+
+/// The branches other than main, oldest first.
+pub async fn branches(view: &View) -> Result<RecordBatch> {
+    Columns::of(&view.branches().await.in_lake()?)
+        .text("branch", |it| &it.name)
+        .text("owner", |it| &it.owner)
+        .int("fork_commit", |it| it.fork.commit.0)
+        .time("fork_time", |it| it.fork.time)
+        .int("last_commit", |it| it.head.commit.0)
+        .time("last_time", |it| it.head.time)
         .finish()
 }
 

@@ -1,0 +1,175 @@
+//! Making, naming and dropping namespaces and datasets.
+
+use std::sync::Arc;
+
+use depot_format::{DEFAULT_NAMESPACE, Dataset, DatasetId, DatasetKind, DatasetName, Schema};
+
+use super::draft::Base;
+use super::{Definition, Dependents, Draft, IfExists, Transaction};
+use crate::constraints::Check;
+use crate::error::Cause;
+use crate::expressions::ColumnDefault;
+use crate::{Listing, Result};
+
+impl Transaction {
+    pub async fn has_namespace(&self, name: &str) -> Result<bool> {
+        let name = DatasetName::namespace_part(name)?;
+        let is_stored = self.view.connect().await?.namespace(&name).await?.is_some();
+        Ok(self.work.new_namespaces.contains(&name) || is_stored && !self.work.dropped_namespaces.contains(&name))
+    }
+
+    /// Makes a namespace. All branches share their namespaces.
+    pub async fn create_namespace(&mut self, name: &str) -> Result<()> {
+        self.view.shared().check_writable()?;
+        let name = DatasetName::namespace_part(name)?;
+        if ["information_schema", "system"].contains(&name.as_str()) {
+            return Err(Cause::NamespaceReserved(name).into());
+        }
+        if self.has_namespace(&name).await? {
+            return Err(Cause::NamespaceExists(name).into());
+        }
+        if self.work.dropped_namespaces.extract_if(.., |dropped| *dropped == name).count() == 0 {
+            self.work.new_namespaces.push(name);
+        }
+        Ok(())
+    }
+
+    /// Drops a namespace, which must be empty on every branch by the time of the commit.
+    pub async fn drop_namespace(&mut self, name: &str) -> Result<()> {
+        self.view.shared().check_writable()?;
+        self.view.line().refuse_unless_main("drop a namespace")?;
+        let name = DatasetName::namespace_part(name)?;
+        if name == DEFAULT_NAMESPACE {
+            return Err(Cause::NamespaceReserved(name).into());
+        }
+        if !self.has_namespace(&name).await? {
+            return Err(Cause::NoNamespace(name).into());
+        }
+        if self.work.new_namespaces.extract_if(.., |new| *new == name).count() == 0 {
+            self.work.dropped_namespaces.push(name);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn draft_of(&self, listing: Listing) -> Result<Draft> {
+        let schema = self.view.shape(&listing).await?;
+        Ok(Draft::new(listing.dataset.clone(), Some(Base { listing, schema: schema.clone() }), schema.as_ref().clone()))
+    }
+
+    /// The draft of the dataset with this name, or a new one that [`Transaction::keep`] has yet to be given.
+    async fn find(&self, name: &DatasetName) -> Result<Option<Arc<Draft>>> {
+        self.view.shared().check_writable()?;
+        if let Some(draft) = self.work.named(name) {
+            return Ok(Some(draft.clone()));
+        }
+        match self.view.find(name).await?.filter(|found| !self.work.has_touched(found.dataset.id)) {
+            Some(listing) => Ok(Some(Arc::new(self.draft_of(listing).await?))),
+            None => Ok(None),
+        }
+    }
+
+    async fn existing(&self, name: &DatasetName) -> Result<Draft> {
+        Ok(Arc::unwrap_or_clone(self.find(name).await?.ok_or_else(|| Cause::NoDataset(name.clone()))?))
+    }
+
+    pub(super) async fn table(&mut self, name: &DatasetName) -> Result<Arc<Draft>> {
+        let draft = self.find(name).await?.ok_or_else(|| Cause::NoDataset(name.clone()))?;
+        if draft.dataset.kind != DatasetKind::Table {
+            return Err(Cause::IsDerived(name.clone()).into());
+        }
+        self.work.drafts.insert(draft.id(), draft.clone());
+        Ok(draft)
+    }
+
+    pub(super) fn keep(&mut self, draft: Draft) {
+        self.work.drafts.insert(draft.id(), Arc::new(draft));
+    }
+
+    /// Whether a dataset has this name, counting what the transaction has done.
+    pub async fn exists(&self, name: &DatasetName) -> Result<bool> {
+        Ok(self.find(name).await?.is_some())
+    }
+
+    async fn require_namespace(&self, name: &DatasetName) -> Result<()> {
+        let is_there = self.has_namespace(name.namespace()).await?;
+        if is_there { Ok(()) } else { Err(Cause::NoNamespace(name.namespace().to_owned()).into()) }
+    }
+
+    /// An empty draft, with the schema that the dataset has had if it is being replaced.
+    pub(super) async fn create(&mut self, name: &DatasetName, kind: DatasetKind, mode: IfExists) -> Result<Draft> {
+        self.require_namespace(name).await?;
+        let mut draft = match (self.find(name).await?.map(Arc::unwrap_or_clone), mode) {
+            (None, _) => {
+                let (id, owner) = (DatasetId(self.provisional_id()), self.view.lake().user());
+                Draft::new(Dataset::new(id, name.clone(), kind, owner, self.view.head()), None, Schema::default())
+            }
+            (Some(_), IfExists::Refuse) => return Err(Cause::DatasetExists(name.clone()).into()),
+            (Some(draft), IfExists::Replace(dependents)) if draft.dataset.kind == kind => Draft { dependents, ..draft },
+            _ if kind == DatasetKind::Table => return Err(Cause::IsDerived(name.clone()).into()),
+            _ => return Err(Cause::NotDerived(name.clone()).into()),
+        };
+        draft.clear();
+        Ok(draft)
+    }
+
+    /// Refuses a schema that is malformed, or whose checks or defaults cannot be evaluated.
+    pub(super) fn validate(&self, schema: &Schema) -> Result<()> {
+        schema.validate()?;
+        Check::all(self.view.lake(), schema)?;
+        for field in &schema.fields {
+            ColumnDefault::of(self.view.lake(), field)?.map(|default| default.values(1)).transpose()?;
+        }
+        Ok(())
+    }
+
+    /// Makes an empty table. The lake chooses the field ids: a replaced table's go by name.
+    pub async fn create_table(&mut self, name: &DatasetName, mut schema: Schema, if_exists: IfExists) -> Result<()> {
+        let mut draft = self.create(name, DatasetKind::Table, if_exists).await?;
+        schema.inherit_ids(Some(&draft.schema), draft.dataset.last_field_id);
+        self.validate(&schema)?;
+        draft.set_schema(schema);
+        self.keep(draft);
+        Ok(())
+    }
+
+    /// Defines a derived dataset, and announces a version of it. Nothing is computed.
+    pub async fn derive(&mut self, name: &DatasetName, definition: Definition, if_exists: IfExists) -> Result<()> {
+        let (mut draft, mut output) =
+            (self.create(name, DatasetKind::Derived, if_exists).await?, definition.output.clone());
+        output.inherit_ids(Some(&draft.schema), draft.dataset.last_field_id);
+        output.validate()?;
+        draft.set_schema(output);
+        draft.dataset.references = definition.references.unwrap_or(draft.dataset.references);
+        draft.definition = Some(definition);
+        self.keep(draft);
+        Ok(())
+    }
+
+    /// Drops a dataset. Its name is free at once; versions that others hold stay readable through them.
+    pub async fn drop_dataset(&mut self, name: &DatasetName, dependents: Dependents) -> Result<()> {
+        let draft = self.existing(name).await?;
+        self.work.drafts.remove(&draft.id());
+        self.work.drops.extend(draft.base.map(|base| (base.listing.dataset, dependents)));
+        Ok(())
+    }
+
+    /// Gives a dataset another name. It keeps its versions, pins and dependents, and gets no new version.
+    pub async fn rename(&mut self, name: &DatasetName, to: &DatasetName) -> Result<()> {
+        let mut draft = self.existing(name).await?;
+        self.require_namespace(to).await?;
+        if self.exists(to).await? {
+            return Err(Cause::DatasetExists(to.clone()).into());
+        }
+        draft.dataset.name = to.clone();
+        self.keep(draft);
+        Ok(())
+    }
+
+    /// Sets or removes the comment on a dataset. It gets no new version.
+    pub async fn set_comment(&mut self, name: &DatasetName, comment: Option<String>) -> Result<()> {
+        let mut draft = self.existing(name).await?;
+        draft.dataset.comment = comment;
+        self.keep(draft);
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+//! How datasets are defined: their columns, constraints, layout and transformations.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::error::Result;
+use depot_core::{At, Constraint, Content, Dataset, Diff, Field, Schema, Selector, Transformation, Version, View};
+
+use super::Columns;
+use crate::error::InLake;
+
+/// A dataset as one of its versions has it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Details {
+    pub dataset: Dataset,
+    /// A frozen dataset may have no version left, and still has a definition.
+    pub version: Option<Version>,
+    pub transformation: Option<Arc<Transformation>>,
+    pub schema: Arc<Schema>,
+}
+
+fn column_text(field: &Field) -> String {
+    let default = field.write_default.as_ref().map(|sql| format!(" DEFAULT {sql}")).unwrap_or_default();
+    let comment =
+        field.comment.as_ref().map(|text| format!(" COMMENT '{}'", text.replace('\'', "''"))).unwrap_or_default();
+    format!("{} {}{}{default}{comment}", field.name, field.kind, if field.nullable { "" } else { " NOT NULL" })
+}
+
+impl Details {
+    pub async fn of(view: &View, selector: &Selector) -> depot_core::Result<Self> {
+        let (dataset, version) = match selector.at {
+            At::Newest => view.dataset(&selector.name).await.map(|it| (it.dataset, it.newest))?,
+            _ => view.resolve(selector).await.map(|it| ((*it.dataset).clone(), Some(it.version)))?,
+        };
+        let transformation = match version.as_ref().map_or(dataset.transformation, |it| it.transformation) {
+            Some(id) => Some(view.transformation(id).await?),
+            None => None,
+        };
+        let schema =
+            match version.as_ref().and_then(|it| it.schema).or(transformation.as_ref().and_then(|it| it.output)) {
+                Some(id) => view.schema(id).await?,
+                None => Arc::default(),
+            };
+        Ok(Self { dataset, version, transformation, schema })
+    }
+
+    pub(crate) async fn all(view: &View) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for name in view.names().await.in_lake()? {
+            all.push(Self::of(view, &name.into()).await.in_lake()?);
+        }
+        Ok(all)
+    }
+
+    /// Each column as SQL defines it.
+    pub fn columns(&self) -> Vec<String> {
+        self.schema.fields.iter().map(column_text).collect()
+    }
+
+    pub fn constraints(&self) -> Vec<String> {
+        self.schema.constraints.iter().map(|it| format!("{}: {}", it.name(), self.schema.constraint_text(it))).collect()
+    }
+
+    pub fn bloom_filters(&self) -> Vec<String> {
+        self.schema.bloom_filters.iter().map(|id| self.schema.names_of(&[*id])).collect()
+    }
+
+    /// The inputs, by the names that the transformation uses.
+    pub fn inputs(&self) -> Vec<String> {
+        self.transformation.iter().flat_map(|it| &it.inputs).map(|input| input.name.to_string()).collect()
+    }
+}
+
+pub fn details(all: &[Details]) -> Result<RecordBatch> {
+    Columns::of(all)
+        .text("dataset", |it| &it.dataset.name)
+        .text("kind", |it| it.dataset.kind)
+        .text("owner", |it| &it.dataset.owner)
+        .maybe_int("version", |it| Some(it.version.as_ref()?.number.0))
+        .maybe_int("revision", |it| Some(it.version.as_ref()?.revision))
+        .maybe_int("rows", |it| Some(it.version.as_ref()?.stored()?.rows))
+        .texts("columns", Details::columns)
+        .text("retention", |it| it.dataset.retention)
+        .text("references", |it| it.dataset.references)
+        .maybe_text("sql", |it| Some(&it.transformation.as_ref()?.source))
+        .texts("inputs", Details::inputs)
+        .flag("volatile", |it| it.transformation.as_ref().is_some_and(|it| it.volatile))
+        .maybe_text("frozen", |it| it.dataset.frozen.as_ref())
+        .maybe_text("failure", |it| {
+            if let Content::Failed(reason) = &it.version.as_ref()?.content { Some(reason) } else { None }
+        })
+        .maybe_text("engine", |it| it.version.as_ref()?.stored()?.engine.as_ref())
+        .maybe_text("digest", |it| it.version.as_ref()?.digest.as_ref())
+        .maybe_text("comment", |it| it.dataset.comment.as_ref())
+        .texts("constraints", Details::constraints)
+        .texts("partitioned_by", |it| it.schema.partitioning_texts())
+        .texts("sorted_by", |it| it.schema.sort_texts())
+        .maybe_text("compression", |it| it.schema.compression)
+        .texts("bloom_filters", Details::bloom_filters)
+        .finish()
+}
+
+/// Each column of each dataset, with its place from 1.
+pub(super) fn each_column(all: &[Details]) -> Vec<(&Details, usize, &Field)> {
+    all.iter().flat_map(|it| it.schema.fields.iter().zip(1..).map(move |(field, place)| (it, place, field))).collect()
+}
+
+pub(super) fn each_constraint(all: &[Details]) -> Vec<(&Details, &Constraint)> {
+    all.iter().flat_map(|it| it.schema.constraints.iter().map(move |constraint| (it, constraint))).collect()
+}
+
+pub(crate) fn columns(all: &[Details]) -> Result<RecordBatch> {
+    Columns::of(&each_column(all))
+        .text("dataset", |it| &it.0.dataset.name)
+        .int("position", |it| it.1)
+        .text("name", |it| &it.2.name)
+        .text("type", |it| &it.2.kind)
+        .flag("nullable", |it| it.2.nullable)
+        .maybe_text("default_value", |it| it.2.write_default.as_ref())
+        .maybe_text("comment", |it| it.2.comment.as_ref())
+        .int("field_id", |it| it.2.id.0)
+        .finish()
+}
+
+pub(crate) fn constraints(all: &[Details]) -> Result<RecordBatch> {
+    Columns::of(&each_constraint(all))
+        .text("dataset", |it| &it.0.dataset.name)
+        .text("name", |it| it.1.name())
+        .text("kind", |it| it.1.kind())
+        .texts("columns", |it| it.1.fields().iter().map(|id| it.0.schema.names_of(&[*id])).collect())
+        .text("definition", |it| it.0.schema.constraint_text(it.1))
+        .finish()
+}
+
+pub(super) fn yes_or_no(is_so: bool) -> &'static str {
+    if is_so { "YES" } else { "NO" }
+}
+
+/// What `DESCRIBE` gives.
+pub(crate) fn describe(schema: &Schema) -> Result<RecordBatch> {
+    Columns::of(&schema.fields)
+        .text("column_name", |it| &it.name)
+        .text("data_type", |it| &it.kind)
+        .text("is_nullable", |it| yes_or_no(it.nullable))
+        .maybe_text("column_default", |it| it.write_default.as_ref())
+        .maybe_text("comment", |it| it.comment.as_ref())
+        .finish()
+}
+
+/// The columns in which two versions differ.
+pub fn column_changes(diff: &Diff) -> Result<RecordBatch> {
+    Columns::of(diff.columns())
+        .text("change", |it| match (&it.before, &it.after) {
+            (None, _) => "added",
+            (_, None) => "dropped",
+            _ => "changed",
+        })
+        .maybe_text("before", |it| it.before.as_ref().map(column_text))
+        .maybe_text("after", |it| it.after.as_ref().map(column_text))
+        .finish()
+}
