@@ -12,5 +12,7 @@ mod graphs;
 mod ingest;
 mod own_context;
 mod recovery;
+mod slt;
 mod sql;
 mod storage;
+mod tables;

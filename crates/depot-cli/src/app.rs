@@ -172,9 +172,11 @@ pub fn describe(committed: &Committed) -> String {
             (true, false) => format!("Made {}@{}: {}", it.name, it.version, parts.join(", ")),
         }
     };
+    let dropped = committed.dropped.iter().map(|name| format!("Dropped {name}"));
+    let lines: Vec<String> = dropped.chain(committed.datasets.iter().map(line)).collect();
     match committed.commit {
         Some(commit) if committed.repeated => format!("Nothing to do: commit {commit} has this idempotency key"),
-        _ if !committed.datasets.is_empty() => committed.datasets.iter().map(line).collect::<Vec<_>>().join("\n"),
+        _ if !lines.is_empty() => lines.join("\n"),
         Some(_) => "Done".to_owned(),
         None => "Nothing to do".to_owned(),
     }

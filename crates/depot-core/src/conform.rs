@@ -87,7 +87,8 @@ fn by_name(
         }
     }
     let fit_one = |((field, target), source): ((&&Field, &Arc<arrow::datatypes::Field>), Option<&ArrayRef>)| {
-        let default = field.initial_default.as_ref().filter(|_| purpose == Purpose::Read);
+        // A field inside a struct has one default, for old rows and new.
+        let default = field.initial_default.as_ref().filter(|_| purpose == Purpose::Read || !prefix.is_empty());
         match (source, default.and_then(|default| default.to_array(target.data_type()))) {
             (Some(source), _) => fit(source, field, target.data_type(), prefix, purpose),
             (None, Some(default)) => Ok(take(&default, &UInt32Array::from(vec![0; given.rows]), None)?),

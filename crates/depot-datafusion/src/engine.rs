@@ -32,6 +32,7 @@ use crate::memory;
 use crate::scope::Scope;
 use crate::sql::parse::Parsed;
 use crate::sql::plan::{Planner, Wanted};
+use crate::sql::uuid::result_schema;
 use crate::table::LakeTable;
 use crate::unstored::schema_of;
 
@@ -87,7 +88,7 @@ impl SqlEngine {
     fn finish(&self, plan: LogicalPlan) -> Result<Planned> {
         let state = self.state();
         let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
-        Ok(Planned { schema: Schema::from_arrow(plan.schema().as_arrow()).in_lake()?.nullable(), plan })
+        Ok(Planned { schema: result_schema(&plan)?, plan })
     }
 
     /// Checks a query against the newest versions, and records what it reads.

@@ -60,6 +60,8 @@ pub(crate) async fn scan(
         rows += file.live_rows();
         is_needed
     };
+    let prunes = state.config_options().execution.parquet.pruning;
+    let predicate = if prunes { predicate } else { &Predicate::Any };
     let files: Vec<&SnapshotFile> = snapshot.files_matching(predicate).take_while(is_needed).collect();
 
     let mut statistics = Statistics::new_unknown(&arrow);
@@ -71,6 +73,10 @@ pub(crate) async fn scan(
             let found = column_statistics(&files, field, arrow.field(index).data_type());
             statistics.column_statistics[index] = found.unwrap_or_default();
         }
+    }
+
+    if !prunes {
+        statistics = statistics.to_inexact();
     }
 
     let worthwhile = (bytes / BYTES_PER_PARTITION) as usize + files.len() / 16;

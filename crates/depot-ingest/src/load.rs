@@ -20,7 +20,7 @@ pub enum Mode {
     #[default]
     Create,
     Append,
-    /// Replace its rows. It keeps its types if the files have the same columns, and else takes theirs.
+    /// Replace its rows. It takes the files' columns if those are others, unless it has constraints, defaults or a layout.
     Replace,
 }
 
@@ -164,12 +164,18 @@ async fn prepare(
             && schema.fields.iter().all(|it| existing.position(&it.name).is_some())
     };
     match existing {
-        Some(existing) if has_same_columns(&existing) || schema.fields.is_empty() => {
+        Some(existing) if has_same_columns(&existing) || has_rules(&existing) || schema.fields.is_empty() => {
             Ok(transaction.clear(table).await?)
         }
         None if schema.fields.is_empty() => Err(IngestError::file(&first, "it has no records to take columns from")),
         _ => Ok(transaction.create_table(table, schema, IfExists::Replace(Dependents::Refuse)).await?),
     }
+}
+
+/// Whether someone has declared more of a table than its columns, which the files could not say again.
+fn has_rules(schema: &Schema) -> bool {
+    let has_defaults = schema.fields.iter().any(|field| field.write_default.is_some());
+    has_defaults || *schema != Schema::new(schema.fields.clone())
 }
 
 /// The columns of the files so far, which all have one format.

@@ -93,15 +93,10 @@ pub fn cell_texts(field: &Field, array: &dyn Array) -> Result<Vec<Option<String>
         return json_texts(field, array);
     }
     let (formatter, nulls) = (ArrayFormatter::try_new(array, &FormatOptions::new())?, array.logical_nulls());
-    let text = |row| {
-        let text = formatter.value(row).try_to_string()?;
-        Ok(match field.extension_type_name() {
-            Some("arrow.uuid") if text.len() == 32 && text.is_ascii() => {
-                [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &text[part]).join("-")
-            }
-            _ => text,
-        })
-    };
+    // A function of UUIDs, such as `min`, gives their bytes and forgets the type.
+    let uuids = array.as_fixed_size_binary_opt().filter(|bytes| bytes.value_length() == 16);
+    let text =
+        |row| uuids.map_or_else(|| formatter.value(row).try_to_string(), |it| Ok(depot_core::uuid_text(it.value(row))));
     (0..array.len())
         .map(|row| nulls.as_ref().is_none_or(|it| it.is_valid(row)).then(|| text(row)).transpose())
         .collect()

@@ -63,15 +63,19 @@ pub fn noise(rows: u64, seed: u64) -> String {
 
 /// Rows as `a b|c d`.
 pub fn show(batches: &[RecordBatch]) -> String {
+    cells(batches).iter().map(|row| row.join(" ")).collect::<Vec<_>>().join("|")
+}
+
+pub fn cells(batches: &[RecordBatch]) -> Vec<Vec<String>> {
     let mut rows = Vec::new();
     for batch in batches {
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
         let columns: Vec<_> = columns.map(|(field, array)| depot_ingest::cell_texts(field, array).unwrap()).collect();
         let row =
-            |row: usize| columns.iter().map(|it| it[row].as_deref().unwrap_or("NULL")).collect::<Vec<_>>().join(" ");
+            |row: usize| columns.iter().map(|it| it[row].as_deref().unwrap_or("NULL").to_owned()).collect::<Vec<_>>();
         rows.extend((0..batch.num_rows()).map(row));
     }
-    rows.join("|")
+    rows
 }
 
 /// An error and all its causes.

@@ -39,7 +39,11 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         Action::Merge { name, message } => {
             let mut merged = lake.merge_branch(&name, message.as_deref()).await?;
             merged.datasets.retain(|it| it.is_new);
-            let versions = if merged.datasets.is_empty() { String::new() } else { describe(&merged) + "\n" };
+            let versions = if merged.datasets.is_empty() && merged.dropped.is_empty() {
+                String::new()
+            } else {
+                describe(&merged) + "\n"
+            };
             let rows = Columns::of(&merged.datasets)
                 .text("dataset", |it| &it.name)
                 .int("version", |it| it.version.0)

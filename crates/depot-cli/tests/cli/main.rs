@@ -3,6 +3,7 @@
 
 mod failures;
 mod transcripts;
+mod writers;
 
 use std::path::Path;
 use std::process::{Command, Stdio};

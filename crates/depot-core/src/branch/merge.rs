@@ -63,10 +63,17 @@ impl Merge {
                 return Ok(());
             }
             (Some(_), None) => return Err(self.conflict(format!("it changes {name}, which main has dropped"))),
-            (None, Some(_)) if is_written_on_main || main.dataset.transformation != fork.transformation => {
+            (None, Some(_))
+                if is_written_on_main
+                    || main.dataset.transformation != fork.transformation
+                    || main.dataset.name != fork.name =>
+            {
                 return Err(self.conflict(format!("it drops {name}, which main has changed")));
             }
-            (None, Some(_)) => return self.transaction.merge_drop(main),
+            (None, Some(_)) => {
+                self.transaction.merge_drop(main);
+                return Ok(());
+            }
             (None, None) => {}
         }
         let standing = self.standing(fork, &main.dataset.standing(), &member.standing)?;

@@ -3,7 +3,7 @@
 //! A version records no inputs. They are the newest versions at its commit, so a diamond cannot mix
 //! old and new.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use depot_format::{Dataset, DatasetId, DatasetName, Transformation};
@@ -19,12 +19,14 @@ pub(crate) struct Causes {
     pub changed: BTreeMap<DatasetId, bool>,
     /// The datasets that have a new transformation.
     pub defined: BTreeMap<DatasetId, (Dataset, Arc<Transformation>)>,
+    /// Those of them with an input whose types may not be those that it was checked against.
+    pub outdated: BTreeSet<DatasetId>,
 }
 
 type Graph = BTreeMap<DatasetId, (Dataset, Arc<Transformation>)>;
 
 pub(crate) async fn announce(staging: &mut Staging<'_>, causes: Causes, message: Option<&str>) -> Result<()> {
-    let Causes { mut changed, defined } = causes;
+    let Causes { mut changed, defined, outdated } = causes;
     let mut graph: Graph = defined.clone();
     let mut frontier: Vec<DatasetId> = changed.keys().chain(defined.keys()).copied().collect();
     while !frontier.is_empty() {
@@ -39,7 +41,7 @@ pub(crate) async fn announce(staging: &mut Staging<'_>, causes: Causes, message:
     for id in upstream_first(&graph)? {
         let Some((dataset, transformation)) = graph.remove(&id) else { continue };
         let is_defined = defined.contains_key(&id);
-        let (mut has_news, mut is_reshaped, mut is_computable) = (is_defined, false, true);
+        let (mut has_news, mut is_reshaped, mut is_computable) = (is_defined, outdated.contains(&id), true);
         for input in &transformation.inputs {
             match changed.get(&input.dataset) {
                 Some(reshaped) => (has_news, is_reshaped) = (true, is_reshaped | reshaped),

@@ -56,7 +56,7 @@ impl Check {
                 found.push((schema.fields[place].clone().relaxed(), place));
             }
             let input = Arc::new(ArrowSchema::new(input));
-            let compiled = lake.compile(sql, |it| it.check(sql, &input))?;
+            let compiled = lake.compile(&format!("the check {name:?} ({sql})"), |it| it.check(sql, &input))?;
             checks.push(Self { name: name.clone(), sql: sql.clone(), columns: found, input, compiled });
         }
         Ok(checks)

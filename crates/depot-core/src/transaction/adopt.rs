@@ -86,12 +86,14 @@ impl Transaction {
         Ok(())
     }
 
-    pub(crate) fn merge_drop(&mut self, dataset: Listing) -> Result<()> {
-        if dataset.dataset.kind == DatasetKind::Table {
-            self.record_read(&dataset.version()?);
+    pub(crate) fn merge_drop(&mut self, dataset: Listing) {
+        if let Ok(newest) = dataset.version() {
+            self.read_of(&newest);
+            if dataset.dataset.kind == DatasetKind::Table {
+                self.record_read(&newest);
+            }
         }
         self.work.drops.push((dataset.dataset, Dependents::Refuse));
-        Ok(())
     }
 
     /// Brings to main a dataset that was made on a branch.
@@ -118,7 +120,7 @@ impl Transaction {
     pub(crate) async fn merge_rows(&mut self, base: Snapshot, ours: Snapshot) -> Result<()> {
         let (view, mut draft) = (self.view.clone(), self.draft_by_id(base.version().dataset.id).await?);
         let theirs = draft.snapshot(&view).await?;
-        let schema = merged_schema(base.schema(), ours.schema(), theirs.schema())?;
+        let schema = merged_schema(&base, ours.schema(), theirs.schema())?;
         let (our_changes, their_changes) = (net(&view, &base, &ours).await?, net(&view, &base, &theirs).await?);
         let touched =
             async |it: &Delta| Ok::<_, crate::Error>(ids(&view, &it.removed).await? | ids(&view, &it.added).await?);
@@ -197,7 +199,8 @@ impl Transaction {
     }
 }
 
-fn merged_schema(base: &Arc<Schema>, ours: &Arc<Schema>, theirs: &Arc<Schema>) -> Result<Arc<Schema>> {
+fn merged_schema(at_fork: &Snapshot, ours: &Arc<Schema>, theirs: &Arc<Schema>) -> Result<Arc<Schema>> {
+    let base = at_fork.schema();
     let merged = match (ours == base, theirs == base || theirs == ours) {
         (true, _) => theirs,
         (_, true) => ours,
@@ -206,6 +209,17 @@ fn merged_schema(base: &Arc<Schema>, ours: &Arc<Schema>, theirs: &Arc<Schema>) -
     let is_related = base.fields.iter().any(|field| merged.field(field.id).is_some());
     if !(is_related && merged.can_read(base)) {
         return Err(Cause::Violation("one has replaced the columns, and the other has changed the rows".into()).into());
+    }
+    // The other side has rewritten its rows without that column.
+    let is_stored = |id| at_fork.files().iter().any(|file| file.stats().columns.contains_key(&id));
+    if let Some(field) =
+        merged.fields.iter().find(|it| ours != theirs && base.field(it.id).is_none() && is_stored(it.id))
+    {
+        return Err(Cause::Violation(format!(
+            "one has restored column {:?}, and the other has changed the rows",
+            field.name
+        ))
+        .into());
     }
     Ok(merged.clone())
 }

@@ -106,7 +106,7 @@ impl Transaction {
         }
         let rows = difference(&self.view, table.files(), &[]).await?;
         if let Some(filter) = verify_stricter(&self.view, table.schema(), earlier, &rows).await? {
-            self.record_filtered_read(table.version(), filter);
+            self.record_filtered_read(table.version(), filter.meaning("that breaks a new constraint".into()));
         }
         for key in keys_of(table.schema()).filter(|key| !earlier.constraints.contains(key)) {
             keys::verify(table, key, &rows).await?;
@@ -213,7 +213,7 @@ impl SchemaEditor<'_> {
             field.initial_default = Scalar::from_array(&value, 0);
         }
         if !inside.is_empty() {
-            // Only columns have defaults for new rows.
+            // Inside a struct, the initial default serves new rows too.
             field.write_default = None;
         }
         let mut new = Schema::new(vec![field]);

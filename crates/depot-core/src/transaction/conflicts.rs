@@ -27,6 +27,8 @@ pub struct RowFilter {
     schema: Arc<Schema>,
     predicate: Predicate,
     matches_any: Test,
+    /// Finishes the sentence "a row …", for a conflict.
+    meaning: String,
 }
 
 impl RowFilter {
@@ -38,7 +40,11 @@ impl RowFilter {
     ) -> Self {
         // Others need not have met a NOT NULL that this transaction adds.
         let schema = Arc::new(schema.as_ref().clone().nullable());
-        Self { schema, predicate, matches_any: Arc::new(matches_any) }
+        Self { schema, predicate, matches_any: Arc::new(matches_any), meaning: "that matches what was read".into() }
+    }
+
+    pub(crate) fn meaning(self, meaning: String) -> Self {
+        Self { meaning, ..self }
     }
 }
 
@@ -57,22 +63,23 @@ pub(super) struct Read {
 }
 
 impl Read {
-    /// `draft` is what the transaction does to the same dataset.
-    pub async fn is_outdated_by(
+    /// If `newest` makes the read wrong, the end of a sentence that says why. `draft` is what the transaction
+    /// does to the same dataset.
+    pub async fn outdated_by(
         &self,
         newest: &Version,
         draft: Option<&Draft>,
         view: &View,
         staging: &mut Staging<'_>,
-    ) -> Result<bool> {
-        let (Some(filters), seen) = (&self.filters, &self.version.version) else { return Ok(true) };
+    ) -> Result<Option<String>> {
+        let (Some(filters), seen) = (&self.filters, &self.version.version) else { return Ok(Some(String::new())) };
         if seen.transformation.is_some() {
-            return Ok(newest.transformation != seen.transformation);
+            return Ok((newest.transformation != seen.transformation).then(|| ", with another definition".into()));
         }
         if let Some((seen, now)) = seen.schema.zip(newest.schema).filter(|(seen, now)| seen != now)
             && !staging.schema(now).await?.has_columns_of(staging.schema(seen).await?.as_ref())
         {
-            return Ok(true);
+            return Ok(Some(", with other columns".into()));
         }
         let before = view.explained(load_files(staging.txn, &self.version)).await?;
         let after =
@@ -81,7 +88,7 @@ impl Read {
         for (file, positions) in &removed {
             let ours = draft.and_then(|draft| draft.deletes.get(&file.file.id));
             if ours.is_some_and(|ours| !ours.is_disjoint(positions)) {
-                return Ok(true);
+                return Ok(Some(", and changed a row that this one changes".into()));
             }
         }
         let mut examined = 0;
@@ -89,13 +96,14 @@ impl Read {
             for filter in filters.iter().filter(|filter| file.may_match(&filter.predicate, &filter.schema)) {
                 examined += positions.len();
                 let rows = || read_at(view, file, filter.schema.clone(), positions);
-                if examined > MOST_ROWS
-                    || rows().try_any(|batch| std::future::ready((filter.matches_any)(&batch))).await?
-                {
-                    return Ok(true);
+                if examined > MOST_ROWS {
+                    return Ok(Some(", and changed too many rows to compare".into()));
+                }
+                if rows().try_any(|batch| std::future::ready((filter.matches_any)(&batch))).await? {
+                    return Ok(Some(format!(", and added, changed or removed a row {}", filter.meaning)));
                 }
             }
         }
-        Ok(false)
+        Ok(None)
     }
 }

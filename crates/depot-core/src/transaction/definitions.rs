@@ -1,30 +1,34 @@
 //! Staging the definitions of derived datasets, and protecting those that read what is dropped.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use depot_format::{
-    Dataset, DatasetId, DatasetName, Input, Language, Record, Schema, Transformation, TransformationId,
+    BoundColumn, Dataset, DatasetId, DatasetName, Field, Input, Language, Record, Schema, Transformation,
+    TransformationId,
 };
 
-use super::stage::{conflict, current};
 use super::{Definition, Dependents, Draft, Transaction, is_provisional};
-use crate::Result;
 use crate::commit::Staging;
 use crate::commit::announce::Causes;
 use crate::error::{Cause, Readers};
+use crate::{Error, Result};
 
-/// Refuses or freezes the dependents of a dataset that is dropped, or that now has the columns `kept`.
+/// Refuses or freezes the dependents of a dataset that is dropped, or whose schema goes from one to another.
 pub(super) async fn protect(
     staging: &mut Staging<'_>,
     dataset: &Dataset,
-    kept: Option<&Schema>,
+    schemas: Option<[&Schema; 2]>,
     policy: Dependents,
     causes: &mut Causes,
 ) -> Result<()> {
-    let loss = |input: &Input| match kept {
+    let loss = |input: &Input| match schemas {
         _ if input.dataset != dataset.id => None,
         None => Some(dataset.name.to_string()),
-        Some(kept) => missing_column(input, kept).map(|column| format!("column {column:?} of {}", dataset.name)),
+        Some([before, after]) => missing_column(input, after).map(|bound| {
+            let column = before.all_fields().into_iter().find(|field| field.id == bound.id).unwrap_or(bound);
+            format!("column {:?} of {}", column.name, dataset.name)
+        }),
     };
     let dependents = staging.dependents(&[dataset.id]).await?.into_iter();
     let broken: Vec<(Dataset, String)> =
@@ -44,12 +48,12 @@ pub(super) async fn protect(
 }
 
 /// A field that a transformation uses, or a part of one, which `schema` does not have.
-fn missing_column<'a>(input: &'a Input, schema: &Schema) -> Option<&'a str> {
+fn missing_column<'a>(input: &'a Input, schema: &Schema) -> Option<&'a Field> {
     let (present, mut missing) = (schema.all_fields(), None);
     for column in input.columns.iter().filter(|column| column.used) {
         column.field.walk(&mut |field| {
             if present.iter().all(|it| it.id != field.id) {
-                missing.get_or_insert(field.name.as_str());
+                missing.get_or_insert(field);
             }
         });
     }
@@ -69,7 +73,13 @@ impl Transaction {
     ) -> Result<bool> {
         let mut inputs = definition.inputs.clone();
         for input in &mut inputs {
-            self.check_input(staging, &dataset.name, input).await?;
+            let schema = self.check_input(staging, &dataset.name, input).await?;
+            let is_as_bound = |it: &BoundColumn| {
+                schema.as_ref().and_then(|now| now.field(it.field.id)).is_some_and(|now| it.field.can_read(now))
+            };
+            if !input.columns.iter().filter(|column| column.used).all(is_as_bound) {
+                causes.outdated.insert(dataset.id);
+            }
             input.dataset = ids.get(&input.dataset).copied().unwrap_or(input.dataset);
         }
         let before = match dataset.transformation {
@@ -102,32 +112,48 @@ impl Transaction {
         Ok(true)
     }
 
-    async fn check_input(&self, staging: &mut Staging<'_>, reader: &DatasetName, input: &Input) -> Result<()> {
+    /// Refuses an input that has lost a column which is used. Gives the schema of its newest version, if that is known.
+    async fn check_input(
+        &self,
+        staging: &mut Staging<'_>,
+        reader: &DatasetName,
+        input: &Input,
+    ) -> Result<Option<Arc<Schema>>> {
         let in_use = |what: String| Err(Cause::InUse { what, source: Readers(vec![reader.clone()]) }.into());
         match self.work.drafts.get(&input.dataset) {
             Some(draft) if draft.is_reshaped() || draft.definition.is_some() => {
-                let lost = missing_column(input, &draft.schema);
-                return lost.map_or(Ok(()), |column| in_use(format!("column {column:?} of {}", draft.dataset.name)));
+                return match missing_column(input, &draft.schema) {
+                    Some(column) if self.merged.is_none() => {
+                        in_use(format!("column {:?} of {}", column.name, draft.dataset.name))
+                    }
+                    Some(column) => Err(self.lost(reader, input, format!("its column {:?}", column.name))),
+                    None => Ok(Some(draft.schema.clone())),
+                };
             }
             None if is_provisional(input.dataset.0) || self.work.has_touched(input.dataset) => {
                 return in_use(input.name.to_string());
             }
             _ => {}
         }
-        let ours = format!("defines {reader} on {}", input.name);
-        let dataset = current(staging, input.dataset, &ours).await?;
+        let dataset = staging.dataset(input.dataset).await?.filter(|dataset| dataset.dropped.is_none());
+        let dataset = dataset.ok_or_else(|| self.lost(reader, input, "that".into()))?;
         let newest = staging.newest(dataset.id).await?.filter(|newest| newest.retired.is_none());
         let newest =
             newest.ok_or_else(|| Cause::Collected { name: dataset.name.clone(), wanted: "newest version".into() })?;
-        let schema = match dataset.transformation {
+        let shape = match dataset.transformation {
             Some(id) => staging.transformation(id).await?.output,
             None => newest.schema,
         };
-        if let Some(schema) = schema
-            && let Some(column) = missing_column(input, staging.schema(schema).await?.as_ref())
+        if let Some(shape) = shape
+            && let Some(column) = missing_column(input, staging.schema(shape).await?.as_ref())
         {
-            return Err(conflict(ours, format!("its column {column:?} has been dropped")));
+            return Err(self.lost(reader, input, format!("its column {:?}", column.name)));
         }
-        Ok(())
+        let Some(schema) = newest.schema else { return Ok(None) };
+        staging.schema(schema).await.map(Some)
+    }
+
+    fn lost(&self, reader: &DatasetName, input: &Input, what: String) -> Error {
+        self.lasting_conflict(format!("defines {reader} on {}", input.name), format!("{what} has been dropped"))
     }
 }

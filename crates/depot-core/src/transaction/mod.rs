@@ -101,6 +101,7 @@ pub struct Committed {
     pub repeated: bool,
     /// The datasets that the transaction made or wrote.
     pub datasets: Vec<DatasetChange>,
+    pub dropped: Vec<DatasetName>,
 }
 
 /// What a commit did to one dataset.

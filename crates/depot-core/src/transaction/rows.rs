@@ -71,7 +71,8 @@ impl Transaction {
     /// Verifies one key for some rows of a table, and makes the commit conflict if another adds the same.
     pub(super) async fn verify_key(&mut self, table: &Snapshot, key: &Constraint, rows: &Rows) -> Result<()> {
         if !rows.is_empty() {
-            self.record_filtered_read(table.version(), keys::verify(table, key, rows).await?);
+            let meaning = format!("that may have one of its keys in {:?}", key.name());
+            self.record_filtered_read(table.version(), keys::verify(table, key, rows).await?.meaning(meaning));
         }
         Ok(())
     }

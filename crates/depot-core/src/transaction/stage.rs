@@ -27,7 +27,7 @@ impl Operation for Transaction {
         if let Some(name) = &self.key {
             let used = staging.txn.producer(name).await?;
             if let Some(used) = used.filter(|used| used.expires.is_none_or(|expires| staging.stamp.time < expires)) {
-                return Ok(Committed { commit: Some(used.commit), repeated: true, datasets: Vec::new() });
+                return Ok(Committed { commit: Some(used.commit), repeated: true, ..Committed::default() });
             }
             let expires = Some(staging.stamp.time.plus(staging.state.settings.key_lifetime()));
             staging.put(Record::Producer(Producer {
@@ -71,18 +71,27 @@ impl Operation for Transaction {
         for (dataset, dependents) in &work.drops {
             protect(staging, dataset, None, *dependents, &mut causes).await?;
         }
-        for draft in work.drafts.values().filter(|draft| draft.base.is_some() && draft.is_reshaped()) {
-            protect(staging, &draft.dataset, Some(&draft.schema), draft.dependents, &mut causes).await?;
+        for (draft, base) in
+            work.drafts.values().filter(|it| it.is_reshaped()).filter_map(|it| Some((it, it.base.as_ref()?)))
+        {
+            protect(staging, &draft.dataset, Some([&base.schema, &draft.schema]), draft.dependents, &mut causes)
+                .await?;
         }
         for name in &work.dropped_namespaces {
             self.stage_namespace_drop(staging, name).await?;
         }
         announce(staging, causes, self.message.as_deref()).await?;
-        Ok(Committed { commit: staging.has_changes().then_some(staging.stamp.commit), repeated: false, datasets })
+        let dropped = work.drops.iter().map(|(dataset, _)| dataset.name.clone()).collect();
+        Ok(Committed {
+            commit: staging.has_changes().then_some(staging.stamp.commit),
+            repeated: false,
+            datasets,
+            dropped,
+        })
     }
 }
 
-pub(super) fn conflict(ours: String, theirs: String) -> Error {
+fn conflict(ours: String, theirs: String) -> Error {
     Cause::Conflict { ours, theirs, read: None }.into()
 }
 
@@ -110,12 +119,22 @@ impl Transaction {
             let dropped = self.work.drops.iter().map(|(dropped, _)| dropped).find(|dropped| dropped.id == *id);
             named(staging, base.or(dropped).unwrap_or(&read.version.dataset), &ours).await?;
             if let Some(newest) = staging.newest(*id).await?.filter(|newest| newest.number != number)
-                && read.is_outdated_by(&newest, draft, &self.view, staging).await?
+                && let Some(why) = read.outdated_by(&newest, draft, &self.view, staging).await?
             {
-                return Err(Cause::Conflict { ours, theirs: made(&newest), read: Some(*id) }.into());
+                return Err(Cause::Conflict { ours, theirs: made(&newest) + &why, read: Some(*id) }.into());
             }
         }
         Ok(())
+    }
+
+    /// A conflict that a merge would meet again on its next try.
+    pub(super) fn lasting_conflict(&self, ours: String, theirs: String) -> Error {
+        match &self.merged {
+            Some(it) => {
+                Cause::MergeConflict { branch: it.name.clone(), reason: format!("it {ours}, but {theirs}") }.into()
+            }
+            None => conflict(ours, theirs),
+        }
     }
 
     async fn end_merged_branch(&self, staging: &mut Staging<'_>) -> Result<()> {
@@ -190,14 +209,7 @@ impl Transaction {
         }
         let taken = staging.txn.binding(branch, name, staging.state.head.commit).await?;
         if let Some(taken) = taken.filter(|taken| !self.frees_name_of(taken.dataset)) {
-            return Err(match &self.merged {
-                Some(it) => Cause::MergeConflict {
-                    branch: it.name.clone(),
-                    reason: format!("each has a dataset {name} of its own"),
-                }
-                .into(),
-                None => conflict(ours, format!("commit {} has taken that name", taken.from)),
-            });
+            return Err(self.lasting_conflict(ours, format!("commit {} has taken that name", taken.from)));
         }
         let from = staging.stamp.commit;
         staging.put(Record::Binding(Binding { branch, name: name.clone(), from, to: None, dataset: dataset.id }));
@@ -290,7 +302,7 @@ async fn relies_on_no_changed_schema(
 }
 
 /// A dataset that the transaction relies on, as it is now.
-pub(super) async fn current(staging: &mut Staging<'_>, id: DatasetId, ours: &str) -> Result<Dataset> {
+async fn current(staging: &mut Staging<'_>, id: DatasetId, ours: &str) -> Result<Dataset> {
     match staging.dataset(id).await? {
         Some(dataset) if dataset.dropped.is_none() => Ok(dataset),
         Some(Dataset { dropped: Some(commit), .. }) => {

@@ -20,10 +20,13 @@ pub struct Details {
     pub schema: Arc<Schema>,
 }
 
-fn column_text(field: &Field) -> String {
+pub(super) fn string(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+pub(super) fn column_text(field: &Field) -> String {
     let default = field.write_default.as_ref().map(|sql| format!(" DEFAULT {sql}")).unwrap_or_default();
-    let comment =
-        field.comment.as_ref().map(|text| format!(" COMMENT '{}'", text.replace('\'', "''"))).unwrap_or_default();
+    let comment = field.comment.as_ref().map(|text| format!(" COMMENT {}", string(text))).unwrap_or_default();
     format!("{} {}{}{default}{comment}", field.name, field.kind, if field.nullable { "" } else { " NOT NULL" })
 }
 

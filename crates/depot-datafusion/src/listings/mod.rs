@@ -2,6 +2,7 @@
 
 mod definitions;
 pub(crate) mod standard;
+mod statement;
 
 use std::sync::Arc;
 

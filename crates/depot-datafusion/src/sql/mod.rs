@@ -2,6 +2,7 @@
 
 pub(crate) mod columns;
 mod depth;
+mod lists;
 pub(crate) mod own;
 pub(crate) mod parse;
 pub(crate) mod plan;
@@ -9,4 +10,4 @@ mod spelling;
 pub(crate) mod split;
 pub(crate) mod travel;
 pub(crate) mod types;
-mod uuid;
+pub(crate) mod uuid;

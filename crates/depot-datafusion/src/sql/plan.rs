@@ -22,6 +22,8 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource, WindowUDF,
 };
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::function_rewrite::ApplyFunctionRewrites;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::parser::Statement;
@@ -29,11 +31,12 @@ use datafusion::sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
 use depot_core::{DatasetName, Selector};
 
+use super::lists::Lists;
 use super::parse::{Parsed, parse};
 use super::spelling::{Spellings, common_spellings, doubt_outer_references, matches_by_name, repair};
 use super::travel::{Call, Clause};
 use super::types::LakeTypes;
-use super::uuid::{self, Uuids};
+use super::uuid::Uuids;
 use crate::error::InLake;
 
 /// The name of the catalog that a session's own lake is.
@@ -58,6 +61,13 @@ impl Wanted {
         if self.reference.catalog().is_some_and(|catalog| !catalog.eq_ignore_ascii_case(CATALOG)) {
             return plan_err!("{} is not in this lake, whose catalog is named {CATALOG}", self.reference);
         }
+        if self
+            .reference
+            .schema()
+            .is_some_and(|it| ["system", "information_schema"].contains(&it.to_lowercase().as_str()))
+        {
+            return plan_err!("{} is not a dataset, so only a query can read it", self.reference);
+        }
         let table = self.clause.as_ref().map_or(self.reference.table(), |clause| &clause.table);
         Ok(format!("{}.{table}", self.reference.schema().unwrap_or("main")))
     }
@@ -81,8 +91,13 @@ pub(crate) fn dataset_name(name: &ast::ObjectName) -> Result<DatasetName> {
 
 pub(crate) struct Planner<'a> {
     state: &'a SessionState,
+    expr_planners: Vec<Arc<dyn ExprPlanner>>,
     /// A failed lookup matters only if the name turns out to be a table's.
     tables: HashMap<TableReference, Result<Arc<dyn TableProvider>, Arc<DataFusionError>>>,
+}
+
+fn rewrites() -> [Arc<dyn FunctionRewrite + Send + Sync>; 2] {
+    [Arc::new(Uuids), Arc::new(Lists)]
 }
 
 fn folded(reference: &TableReference) -> TableReference {
@@ -96,7 +111,7 @@ fn folded(reference: &TableReference) -> TableReference {
 
 impl<'a> Planner<'a> {
     pub fn new(state: &'a SessionState) -> Self {
-        Self { state, tables: HashMap::new() }
+        Self { state, expr_planners: [&[Arc::new(Uuids) as _], state.expr_planners()].concat(), tables: HashMap::new() }
     }
 
     /// A planner with DataFusion's own functions and settings.
@@ -125,7 +140,7 @@ impl<'a> Planner<'a> {
             true => self.with_one_spelling()?.plan_spelled(parsed, part)?,
             false => self.plan_spelled(parsed, part)?,
         };
-        uuid::in_plan(plan, self.options())
+        ApplyFunctionRewrites::new(rewrites().into()).analyze(plan, self.options())
     }
 
     /// The same tables, with one spelling for each name that they spell in different cases.
@@ -143,7 +158,7 @@ impl<'a> Planner<'a> {
                 *table = Arc::new(ViewTable::new(rename(scan.build()?, |_, name| spelling(name))?, None));
             }
         }
-        Ok(Self { state: self.state, tables })
+        Ok(Self { tables, ..Self::new(self.state) })
     }
 
     fn plan_spelled(&self, parsed: &Parsed, part: impl Fn(Statement) -> Result<Statement>) -> Result<LogicalPlan> {
@@ -195,7 +210,9 @@ impl<'a> Planner<'a> {
 
     pub fn expr(&self, expr: ast::Expr, columns: &DFSchema) -> Result<Expr> {
         let expr = self.sql_to_rel().sql_to_expr(expr, columns, &mut PlannerContext::new())?;
-        Ok(expr.transform_up(|expr| Uuids.rewrite(expr, columns, self.options()))?.data)
+        rewrites()
+            .iter()
+            .try_fold(expr, |expr, it| Ok(expr.transform_up(|expr| it.rewrite(expr, columns, self.options()))?.data))
     }
 
     pub fn physical(
@@ -255,7 +272,7 @@ impl ContextProvider for Planner<'_> {
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
-        self.state.expr_planners()
+        &self.expr_planners
     }
 
     fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {

@@ -11,7 +11,8 @@ use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, Ident, ObjectNamePart, TableAlias, TableFactor, VisitorMut,
+    Expr, FunctionArg, FunctionArgExpr, Ident, ObjectNamePart, Select, SelectFlavor, SelectItem, TableAlias,
+    TableFactor, VisitorMut,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -109,6 +110,15 @@ pub(super) struct Extract {
 impl VisitorMut for Extract {
     /// A clause that DataFusion would parse and then ignore.
     type Break = &'static str;
+
+    /// `FROM t` alone means all its columns, where DataFusion would give none.
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<&'static str> {
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            (select.flavor, select.projection) =
+                (SelectFlavor::Standard, vec![SelectItem::Wildcard(Default::default())]);
+        }
+        ControlFlow::Continue(())
+    }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<&'static str> {
         if let TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } = factor {

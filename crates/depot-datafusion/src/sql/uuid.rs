@@ -1,27 +1,53 @@
 //! UUIDs and their text. To DataFusion a UUID is 16 bytes, and text would be compared with those.
 
-use std::sync::Arc;
-
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::Transformed;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator};
-use datafusion::optimizer::AnalyzerRule;
-use datafusion::optimizer::analyzer::function_rewrite::ApplyFunctionRewrites;
+use datafusion::sql::sqlparser::ast::BinaryOperator;
+use depot_core::{Schema, Type};
 
 use crate::conversion::{text_to_uuid, uuid_to_text};
+use crate::error::InLake;
 
 const UUID: DataType = DataType::FixedSizeBinary(16);
 
-pub(super) fn in_plan(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
-    ApplyFunctionRewrites::new(vec![Arc::new(Uuids)]).analyze(plan, options)
-}
-
 #[derive(Debug)]
 pub(super) struct Uuids;
+
+/// A comparison in a select list has its type checked before the plan can be rewritten.
+impl ExprPlanner for Uuids {
+    fn plan_binary_op(&self, mut expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+        if matches!(expr.op, Eq | NotEq | Lt | LtEq | Gt | GtEq) {
+            parse_texts(vec![&mut expr.left, &mut expr.right], schema);
+        }
+        Ok(PlannerResult::Original(expr))
+    }
+}
+
+/// Parses the texts among values that are compared, if one of the values is a UUID. Says whether it did.
+fn parse_texts(compared: Vec<&mut Expr>, schema: &DFSchema) -> bool {
+    let (kind, mut is_changed) = (|expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null), false);
+    if compared.iter().any(|it| kind(it) == UUID) {
+        for text in compared.into_iter().filter(|it| kind(it).is_string()) {
+            (*text, is_changed) = (text_to_uuid().call(vec![text.clone()]), true);
+        }
+    }
+    is_changed
+}
+
+/// The schema that stores the result of a plan. A function of UUIDs gives their bytes and forgets the type.
+pub(crate) fn result_schema(plan: &LogicalPlan) -> Result<Schema> {
+    let mut schema = Schema::from_arrow(plan.schema().as_arrow()).in_lake()?.nullable();
+    let columns = schema.fields.iter_mut().zip(plan.schema().fields());
+    columns.filter(|(_, given)| *given.data_type() == UUID).for_each(|(column, _)| column.kind = Type::Uuid);
+    Ok(schema)
+}
 
 impl FunctionRewrite for Uuids {
     fn name(&self) -> &str {
@@ -47,12 +73,7 @@ impl FunctionRewrite for Uuids {
             Expr::Between(it) => vec![&mut it.expr, &mut it.low, &mut it.high],
             _ => Vec::new(),
         };
-        let mut is_changed = false;
-        if compared.iter().any(|it| kind(it) == UUID) {
-            for text in compared.into_iter().filter(|it| kind(it).is_string()) {
-                (*text, is_changed) = (text_to_uuid().call(vec![text.clone()]), true);
-            }
-        }
+        let is_changed = parse_texts(compared, schema);
         Ok(Transformed::new_transformed(expr, is_changed))
     }
 }

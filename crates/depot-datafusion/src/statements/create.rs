@@ -11,6 +11,7 @@ use crate::error::InLake;
 use crate::sql::columns;
 use crate::sql::parse::Parsed;
 use crate::sql::plan::dataset_name;
+use crate::sql::uuid::result_schema;
 
 fn if_exists(or_replace: bool) -> IfExists {
     if or_replace { IfExists::Replace(Dependents::Refuse) } else { IfExists::Refuse }
@@ -74,7 +75,7 @@ pub(super) async fn table(
     rules.extend_from_slice(&parsed.layout);
     if table.query.is_some() && fields.is_empty() {
         let plan = plan.insert(environment.plan_source(parsed).await?);
-        fields = Schema::from_arrow(plan.schema().as_arrow()).in_lake()?.nullable().fields;
+        fields = result_schema(plan)?.fields;
     }
     transaction.create_table(&name, Schema::new(fields), if_exists(table.or_replace)).await.in_lake()?;
     if !rules.is_empty() {

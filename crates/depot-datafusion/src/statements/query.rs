@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{not_impl_err, plan_datafusion_err};
 use datafusion::error::Result;
@@ -10,13 +11,13 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{Analyze, DdlStatement, Explain, LogicalPlan};
 use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{self, ShowCreateObject};
 use depot_core::{At, Error, ErrorKind};
 
 use super::Environment;
 use crate::error::InLake;
 use crate::sql::parse::Parsed;
-use crate::sql::plan::{Planner, Wanted};
+use crate::sql::plan::{Planner, Wanted, dataset_name};
 use crate::table::LakeTable;
 use crate::unstored::schema_of;
 use crate::{Output, listings, system};
@@ -81,12 +82,30 @@ impl Environment<'_> {
         crate::memory::execute(self.state(), plan).await
     }
 
+    /// The answer to `DESCRIBE` or `SHOW CREATE` for a dataset, of which DataFusion knows only the Arrow types.
+    async fn description(&self, parsed: &Parsed) -> Result<Option<RecordBatch>> {
+        match parsed.sql() {
+            Some(ast::Statement::ShowCreate {
+                obj_type: ShowCreateObject::Table | ShowCreateObject::View,
+                obj_name,
+            }) => {
+                let details = listings::Details::of(&self.scope.view, &dataset_name(obj_name)?.into()).await;
+                details.in_lake()?.statement().map(Some)
+            }
+            Some(ast::Statement::ExplainTable { .. }) if let [wanted] = parsed.tables()?.as_slice() => {
+                let table = self.table(wanted).await?;
+                (table.as_ref() as &dyn Any)
+                    .downcast_ref::<LakeTable>()
+                    .map(|it| listings::describe(&it.schema))
+                    .transpose()
+            }
+            _ => Ok(None),
+        }
+    }
+
     pub async fn query(&self, parsed: &Parsed) -> Result<Output> {
         use datafusion::logical_expr::Statement::{ResetVariable, SetVariable};
-        if let (Some(ast::Statement::ExplainTable { .. }), [wanted]) = (parsed.sql(), parsed.tables()?.as_slice())
-            && let Some(table) = (self.table(wanted).await?.as_ref() as &dyn Any).downcast_ref::<LakeTable>()
-        {
-            let rows = listings::describe(&table.schema)?;
+        if let Some(rows) = self.description(parsed).await? {
             return Ok(Output::Rows(Box::pin(MemoryStream::try_new(vec![rows.clone()], rows.schema(), None)?)));
         }
         let plan = self.planner(parsed).await?.plan(parsed)?;
