@@ -7,7 +7,7 @@ use arrow::array::{
     StringArray, StructArray, UInt32Array, new_null_array,
 };
 use arrow::compute::kernels::cmp::distinct;
-use arrow::compute::{can_cast_types, cast, take};
+use arrow::compute::{can_cast_types, cast, is_null, nullif, take};
 use arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, SchemaRef, TimeUnit};
 use arrow::util::display::array_value_to_string;
 use depot_format::{Field, FieldIds, Schema, Type};
@@ -112,6 +112,9 @@ fn fit(array: &ArrayRef, field: &Field, target: &DataType, prefix: &str, purpose
         _ if array.logical_null_count() == array.len() => new_null_array(target, array.len()),
         (DataType::Dictionary(_, values), ..) => again(values)?,
         (DataType::RunEndEncoded(_, values), ..) => again(values.data_type())?,
+        (DataType::Float32 | DataType::Float64, Type::Decimal { .. }, _) => {
+            fit(&float_digits(array), field, target, prefix, purpose)?
+        }
         (DataType::Struct(given), Type::Struct(fields), DataType::Struct(targets)) => {
             let (array, fields) = (array.as_struct(), fields.iter().collect::<Vec<_>>());
             // SQL's `(1, 'a')` has no names of its own.
@@ -122,7 +125,15 @@ fn fit(array: &ArrayRef, field: &Field, target: &DataType, prefix: &str, purpose
                     .all(|(index, it)| *it.name() == format!("c{index}") && targets.find(it.name()).is_none());
             let given =
                 Given { fields: if is_tuple { targets } else { given }, columns: array.columns(), rows: array.len() };
-            let children = by_name(&given, &fields, targets, &inner, purpose)?;
+            let mut children = by_name(&given, &fields, targets, &inner, purpose)?;
+            // A field of a NULL is NULL, default or not, and engines read it without a look at the struct.
+            for (child, _) in children
+                .iter_mut()
+                .zip(&fields)
+                .filter(|(_, it)| it.initial_default.is_some() && array.null_count() > 0)
+            {
+                *child = nullif(child, &is_null(array)?)?;
+            }
             Arc::new(StructArray::try_new(targets.clone(), children, array.nulls().cloned()).map_err(invalid)?)
         }
         (DataType::List(_), Type::List(element), DataType::List(item)) => {
@@ -168,7 +179,8 @@ fn fit(array: &ArrayRef, field: &Field, target: &DataType, prefix: &str, purpose
                 .flatten()
             {
                 let value: String = array_value_to_string(array, row)?.chars().take(80).collect();
-                let value = if found.is_string() { format!("{value:?}") } else { value };
+                let value =
+                    if found.is_string() && value.parse::<f64>().is_err() { format!("{value:?}") } else { value };
                 return Err(problem(&path, format!("has type {}, which cannot hold {value} without loss", field.kind)));
             }
             converted
@@ -241,6 +253,18 @@ fn first_changed(before: &ArrayRef, after: &ArrayRef, kind: &Type) -> Result<Opt
     }
     let differs = distinct(&given, &kept)?;
     Ok(first(&|row| given.is_valid(row) && differs.value(row)))
+}
+
+/// Floats as the fewest digits that tell each from its neighbours, with no exponent.
+pub fn float_digits(floats: &ArrayRef) -> ArrayRef {
+    Arc::new(match floats.as_primitive_opt::<Float32Type>() {
+        Some(floats) => floats.iter().map(|it| it.map(|it| it.to_string())).collect::<StringArray>(),
+        None => {
+            let wide =
+                cast(floats, &DataType::Float64).unwrap_or_else(|_| new_null_array(&DataType::Float64, floats.len()));
+            wide.as_primitive::<Float64Type>().iter().map(|it| it.map(|it| it.to_string())).collect()
+        }
+    })
 }
 
 /// The usual text of the 16 bytes of a UUID.

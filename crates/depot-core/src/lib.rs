@@ -57,7 +57,7 @@ mod write;
 
 pub use changes::{ChangedRows, ColumnChange, Diff, RowChange};
 pub use check::{CheckReport, Problem};
-pub use conform::{convert, evolve, uuid_text};
+pub use conform::{convert, evolve, float_digits, uuid_text};
 pub use depot_format::{
     BoundColumn, Branch, BranchId, ColumnStats, CommitId, Comparison, Compression, Constraint, Content, Dataset,
     DatasetId, DatasetKind, DatasetName, Field, FieldId, FieldIds, FileStats, FormatError, Input, MAIN_BRANCH,

@@ -30,9 +30,9 @@ use futures::{StreamExt, TryStreamExt};
 use crate::error::{InLake, plain_error};
 use crate::memory;
 use crate::scope::Scope;
+use crate::sql::corrections::result_schema;
 use crate::sql::parse::Parsed;
 use crate::sql::plan::{Planner, Wanted};
-use crate::sql::uuid::result_schema;
 use crate::table::LakeTable;
 use crate::unstored::schema_of;
 
@@ -82,12 +82,10 @@ impl SqlEngine {
                 planner.add(wanted.reference, Ok(table.clone()));
             }
         }
-        self.finish(planner.plan(parsed)?)
+        Self::finish(planner.plan(parsed)?)
     }
 
-    fn finish(&self, plan: LogicalPlan) -> Result<Planned> {
-        let state = self.state();
-        let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
+    fn finish(plan: LogicalPlan) -> Result<Planned> {
         Ok(Planned { schema: result_schema(&plan)?, plan })
     }
 
@@ -99,7 +97,7 @@ impl SqlEngine {
             let table = self.input(scope, &wanted, &mut found).await;
             planner.add(wanted.reference, table.map(|table| table as Arc<dyn TableProvider>));
         }
-        let Planned { plan, schema } = self.finish(planner.plan(&parsed)?)?;
+        let Planned { plan, schema } = Self::finish(planner.plan(&parsed)?)?;
         refuse_unrunnable(&state.optimize(&plan)?)?;
         // A name that was looked up may turn out to be a CTE's or a function's.
         let (read, used) = (columns_read(&plan)?, columns_read(&without_unused_columns(&plan))?);

@@ -16,6 +16,7 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use depot_core::{Field, FileReader, Predicate, Scalar, Snapshot, SnapshotFile};
 use futures::{StreamExt, TryStreamExt};
@@ -98,7 +99,15 @@ pub(crate) async fn scan(
         .with_expr_adapter(Some(Arc::new(Adapters(snapshot.schema().clone()))))
         .with_projection_indices(projection.cloned())?
         .with_limit(limit);
-    Ok(DataSourceExec::from_data_source(config.build()))
+    let scan = DataSourceExec::from_data_source(config.build());
+    // DataFusion drops a filter that it has pushed into the reader, if the adapter makes it need a whole nested
+    // column. No filter passes a limit.
+    let mut read =
+        snapshot.schema().fields.iter().enumerate().filter(|(index, _)| projection.is_none_or(|it| it.contains(index)));
+    if state.config_options().execution.parquet.pushdown_filters && read.any(|(_, field)| field.kind.is_nested()) {
+        return Ok(Arc::new(LocalLimitExec::new(scan, isize::MAX.unsigned_abs())));
+    }
+    Ok(scan)
 }
 
 async fn partitioned(snapshot: &Snapshot, file: &SnapshotFile, with_places: bool) -> Result<PartitionedFile> {

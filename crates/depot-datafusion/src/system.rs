@@ -10,7 +10,7 @@ use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::datasource::MemTable;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use depot_core::{DatasetName, Selector, View};
+use depot_core::{At, DatasetName, Selector, View};
 
 use crate::changes;
 use crate::error::InLake;
@@ -128,7 +128,14 @@ async fn function(state: &SessionState, scope: &Arc<Scope>, call: &Call) -> Resu
     let scope =
         &Arc::new(Scope { reads: scope.reads.clone(), ..Scope::new(scope.view.committed(), scope.engine.clone()) });
     let view = &scope.view;
-    let version = async |selector: Selector| view.resolve(&selector).await.in_lake();
+    let version = async |selector: Selector| {
+        let found = view.resolve(&selector).await.in_lake();
+        found.inspect(|found| {
+            if selector.at == At::Newest {
+                scope.record_read(found, None)
+            }
+        })
+    };
     in_memory(match (function.as_str(), arguments.as_slice()) {
         ("table_changes", [table, first, last @ ..]) if last.len() < 2 => {
             return changes::table_changes(scope, name(table)?, number(first)?, last.first().map(number).transpose()?)

@@ -1,6 +1,6 @@
 //! How one schema stands to another: whether it can read the other's files, and take its rows.
 
-use crate::{Field, Schema, Type};
+use crate::{Constraint, Field, Schema, Type};
 
 impl Type {
     pub(crate) fn integer_range(&self) -> Option<(i128, i128)> {
@@ -81,7 +81,20 @@ impl Schema {
         };
         self.can_read(earlier)
             && self.all_pairs(earlier, &holds)
-            && self.constraints.iter().all(|constraint| earlier.constraints.contains(constraint))
+            && self.constraints.iter().all(|constraint| self.inherits(constraint, earlier))
+    }
+
+    /// Whether a constraint meant the same in `earlier`. A check may judge a widened value otherwise.
+    pub fn inherits(&self, constraint: &Constraint, earlier: &Schema) -> bool {
+        let is_same = |id| self.field(id).zip(earlier.field(id)).is_some_and(|(now, then)| then.can_read(now));
+        earlier.constraints.contains(constraint)
+            && (matches!(constraint, Constraint::Unique { .. }) || constraint.fields().into_iter().all(is_same))
+    }
+
+    /// Whether a query of `earlier` finds its columns unchanged, though there may be more.
+    pub fn keeps_columns_of(&self, earlier: &Schema) -> bool {
+        Schema::new(self.fields.iter().filter(|field| earlier.field(field.id).is_some()).cloned().collect())
+            .has_columns_of(earlier)
     }
 
     /// Whether a query sees the same columns in both.

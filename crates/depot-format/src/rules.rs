@@ -174,8 +174,11 @@ impl Schema {
         }
         self.plain_columns(&self.sort.iter().map(|key| key.source).collect::<Vec<_>>(), "the sort order")?;
         let filtered = self.plain_columns(&self.bloom_filters, "the Bloom filters")?;
-        if let Some(flag) = filtered.iter().find(|field| field.kind == Type::Boolean) {
-            return refuse(format!("column {:?} is BOOLEAN, so it cannot have a Bloom filter", flag.name));
+        // A filter tells 0.0 from -0.0, which are equal.
+        if let Some(flag) =
+            filtered.iter().find(|field| matches!(field.kind, Type::Boolean | Type::Float32 | Type::Float64))
+        {
+            return refuse(format!("column {:?} is {}, so it cannot have a Bloom filter", flag.name, flag.kind));
         }
         if let Some(compression) = self.compression {
             compression.to_string().parse::<Compression>()?;

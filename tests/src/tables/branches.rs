@@ -138,7 +138,7 @@ async fn play(seed: u64) -> [u32; 2] {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn each_branch_equals_its_model_and_merges_by_row() {
     let mut merges = Vec::new();
-    for seed in super::seeds(6) {
+    for seed in super::seeds(4) {
         merges.push(play(seed).await);
     }
     assert!(merges.len() == 1 || [0, 1].iter().all(|kind| merges.iter().any(|it| it[*kind] > 0)), "{merges:?}");

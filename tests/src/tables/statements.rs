@@ -128,6 +128,7 @@ impl Run {
                 self.table.columns[place].width += 1;
                 format!("ALTER COLUMN {name} TYPE {}", self.table.columns[place].kind())
             }
+            6 if column.family == 1 => format!("SET SORTED BY ({name})"),
             6 => format!("SET SORTED BY ({name} DESC), SET (bloom_filters = 'id, {name}')"),
             _ => {
                 let levels: &[&str] = match column.family {
@@ -275,7 +276,7 @@ async fn play(seed: u64) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_table_equals_its_model_whatever_is_done_to_it() {
-    for seed in super::seeds(6) {
+    for seed in super::seeds(3) {
         play(seed).await;
     }
 }

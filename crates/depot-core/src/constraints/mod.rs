@@ -88,7 +88,7 @@ pub(crate) async fn verify_stricter(
     rows: &Rows,
 ) -> Result<Option<RowFilter>> {
     let mut added = Schema::default();
-    let is_added = |it: &&Constraint| matches!(it, Constraint::Check { .. }) && !earlier.constraints.contains(it);
+    let is_added = |it: &&Constraint| matches!(it, Constraint::Check { .. }) && !schema.inherits(it, earlier);
     added.constraints = schema.constraints.iter().filter(is_added).cloned().collect();
     let is_needed = |field: &&Field| {
         !Schema::new(vec![(*field).clone()]).accepts_rows_of(earlier)

@@ -77,7 +77,7 @@ impl Read {
             return Ok((newest.transformation != seen.transformation).then(|| ", with another definition".into()));
         }
         if let Some((seen, now)) = seen.schema.zip(newest.schema).filter(|(seen, now)| seen != now)
-            && !staging.schema(now).await?.has_columns_of(staging.schema(seen).await?.as_ref())
+            && !staging.schema(now).await?.keeps_columns_of(staging.schema(seen).await?.as_ref())
         {
             return Ok(Some(", with other columns".into()));
         }

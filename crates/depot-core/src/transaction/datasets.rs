@@ -87,7 +87,9 @@ impl Transaction {
 
     /// Whether a dataset has this name, counting what the transaction has done.
     pub async fn exists(&self, name: &DatasetName) -> Result<bool> {
-        Ok(self.find(name).await?.is_some())
+        let is_there = self.find(name).await?.is_some();
+        self.absent.lock().extend((!is_there).then(|| name.clone()));
+        Ok(is_there)
     }
 
     async fn require_namespace(&self, name: &DatasetName) -> Result<()> {

@@ -14,10 +14,11 @@ mod rows;
 mod stage;
 mod stage_rows;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use depot_format::{Branch, CommitId, DatasetId, DatasetName, Input, Schema, Strength, VersionNumber, check_word};
+use parking_lot::Mutex;
 
 pub use self::alter::{Alteration, SortKey};
 use self::conflicts::Read;
@@ -39,6 +40,8 @@ pub struct Transaction {
     work: Workspace,
     /// The newest versions that the changes were computed from.
     reads: BTreeMap<DatasetId, Read>,
+    /// The names that it has asked for and not found.
+    absent: Mutex<BTreeSet<DatasetName>>,
     last_provisional: i64,
     identity: Arc<()>,
     /// The branch that it merges.
@@ -121,7 +124,17 @@ pub struct DatasetChange {
 impl Transaction {
     pub(crate) fn new(view: View) -> Self {
         let (work, reads, last_provisional) = (Workspace::default(), BTreeMap::new(), draft::FIRST_PROVISIONAL);
-        Self { view, work, reads, last_provisional, identity: Arc::default(), merged: None, message: None, key: None }
+        Self {
+            view,
+            work,
+            reads,
+            last_provisional,
+            absent: Mutex::default(),
+            identity: Arc::default(),
+            merged: None,
+            message: None,
+            key: None,
+        }
     }
 
     /// The commit that it started from.

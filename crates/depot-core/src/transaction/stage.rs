@@ -111,6 +111,14 @@ impl Transaction {
         if staging.state.head == self.view.head() {
             return Ok(());
         }
+        let absent = self.absent.lock().clone();
+        for name in absent {
+            if let Some(taken) = staging.txn.binding(staging.line.id(), &name, staging.state.head.commit).await?
+                && taken.from > self.view.head().commit
+            {
+                return Err(conflict(format!("found no {name}"), format!("commit {} has taken that name", taken.from)));
+            }
+        }
         for (id, read) in &self.reads {
             let (name, number) = (&read.version.dataset.name, read.version.version.number);
             let draft = self.work.drafts.get(id).map(AsRef::as_ref);
@@ -170,10 +178,7 @@ impl Transaction {
             return Ok(dataset);
         };
         let ours = format!("changes {}", seen.name);
-        let before = match draft.is_renamed() {
-            true => named(staging, seen, &ours).await?,
-            false => current(staging, seen.id, &ours).await?,
-        };
+        let before = named(staging, seen, &ours).await?;
         fn pick<T: PartialEq + Clone>(wanted: &T, seen: &T, now: &T) -> T {
             if wanted == seen { now } else { wanted }.clone()
         }

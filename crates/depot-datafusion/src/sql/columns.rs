@@ -4,12 +4,13 @@ use std::ops::ControlFlow;
 
 use datafusion::common::not_impl_err;
 use datafusion::error::Result;
-use datafusion::sql::sqlparser::ast::{self, ColumnDef, ColumnOption, Expr, TableConstraint, Value};
+use datafusion::sql::sqlparser::ast::{self, ColumnDef, ColumnOption, Expr, TableConstraint};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use depot_core::{Alteration, Field, FieldId, Type};
 
+use super::normalize::make_decimal;
 use super::parse::tokenize;
 use super::types::lake_type;
 
@@ -35,23 +36,12 @@ pub(super) fn default_text(expr: &Expr) -> Option<String> {
 
 /// In a value for a decimal column, a number such as `0.1` is a decimal and not a float.
 pub(crate) fn exact(mut value: Expr, kind: &Type) -> Expr {
-    let _ = ast::visit_expressions_mut(&mut value, |expr| {
-        if let (Type::Decimal { .. }, Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. })) =
-            (kind, &*expr)
-            && digits.parse::<i64>().is_err()
-            && !digits.contains(['e', 'E'])
-        {
-            let (precision, scale) =
-                (digits.replace('.', "").len(), digits.split_once('.').map_or(0, |(_, rest)| rest.len()));
-            let text = format!("CAST('{digits}' AS DECIMAL({precision}, {scale}))");
-            if let Ok(cast) =
-                Parser::new(&GenericDialect).try_with_sql(&text).and_then(|mut parser| parser.parse_expr())
-            {
-                *expr = cast;
-            }
-        }
-        ControlFlow::<()>::Continue(())
-    });
+    if matches!(kind, Type::Decimal { .. }) {
+        let _ = ast::visit_expressions_mut(&mut value, |expr| {
+            make_decimal(expr);
+            ControlFlow::<()>::Continue(())
+        });
+    }
     value
 }
 

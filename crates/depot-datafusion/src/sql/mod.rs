@@ -1,8 +1,9 @@
 //! From text to a logical plan: DataFusion's SQL, with time travel and names in any letter case.
 
 pub(crate) mod columns;
+pub(crate) mod corrections;
 mod depth;
-mod lists;
+pub(crate) mod normalize;
 pub(crate) mod own;
 pub(crate) mod parse;
 pub(crate) mod plan;
@@ -10,4 +11,3 @@ mod spelling;
 pub(crate) mod split;
 pub(crate) mod travel;
 pub(crate) mod types;
-pub(crate) mod uuid;

@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use depot_core::Alteration;
 
+use super::normalize::{Normalize, merge_stars, without_ctes};
 use super::plan::Wanted;
 use super::spelling::Spellings;
 use super::travel::{self, Extract, keyword};
@@ -43,7 +44,7 @@ pub(super) fn lower_case(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 impl Parsed {
     pub fn new(mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
         let layout = super::own::take_layout(&mut tokens)?;
-        let tokens = travel::rewrite(tokens);
+        let tokens = travel::rewrite(merge_stars(tokens));
         let (statement, extract) = parse(lower_case(tokens.clone()))?;
         Ok(Self { statement, tokens, extract, layout })
     }
@@ -57,10 +58,10 @@ impl Parsed {
         }
     }
 
-    /// The statement, unless it is one of DataFusion's own.
+    /// The statement, unless it is one of DataFusion's own. That of a write is given without its `WITH`.
     pub fn sql(&self) -> Option<&ast::Statement> {
         match &self.statement {
-            Statement::Statement(statement) => Some(statement),
+            Statement::Statement(statement) => Some(without_ctes(statement)),
             _ => None,
         }
     }
@@ -101,6 +102,11 @@ fn selects_into(query: &ast::Query) -> bool {
     query.body.as_select().is_some_and(|select| select.into.is_some())
 }
 
+fn visit(tree: &mut impl VisitMut, extract: &mut Extract) -> std::ops::ControlFlow<&'static str> {
+    tree.visit(&mut Normalize)?;
+    tree.visit(extract)
+}
+
 pub(super) fn parse(tokens: Vec<TokenWithSpan>) -> Result<(Statement, Extract)> {
     let mut statements = DFParserBuilder::new(tokens).build()?.parse_statements()?;
     let Some(mut statement) = statements.pop_front().filter(|_| statements.is_empty()) else {
@@ -112,9 +118,9 @@ pub(super) fn parse(tokens: Vec<TokenWithSpan>) -> Result<(Statement, Extract)> 
         inner = &mut explain.statement;
     }
     let visited = match inner {
-        Statement::Statement(statement) => statement.visit(&mut extract),
+        Statement::Statement(statement) => visit(statement, &mut extract),
         Statement::CopyTo(copy) => match &mut copy.source {
-            CopyToSource::Query(query) => query.visit(&mut extract),
+            CopyToSource::Query(query) => visit(query, &mut extract),
             CopyToSource::Relation(_) => std::ops::ControlFlow::Continue(()),
         },
         _ => std::ops::ControlFlow::Continue(()),

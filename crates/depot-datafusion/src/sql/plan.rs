@@ -9,21 +9,17 @@ use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::file_options::file_type::FileType;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue, TableReference, plan_datafusion_err, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::file_format::format_as_file_type;
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource, WindowUDF,
 };
-use datafusion::optimizer::AnalyzerRule;
-use datafusion::optimizer::analyzer::function_rewrite::ApplyFunctionRewrites;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::parser::Statement;
@@ -31,12 +27,12 @@ use datafusion::sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
 use depot_core::{DatasetName, Selector};
 
-use super::lists::Lists;
+use super::corrections::{self, Uuids, after_coercion, before_coercion, in_expr};
+use super::normalize::{keep_digits, with_ctes};
 use super::parse::{Parsed, parse};
 use super::spelling::{Spellings, common_spellings, doubt_outer_references, matches_by_name, repair};
 use super::travel::{Call, Clause};
 use super::types::LakeTypes;
-use super::uuid::Uuids;
 use crate::error::InLake;
 
 /// The name of the catalog that a session's own lake is.
@@ -96,10 +92,6 @@ pub(crate) struct Planner<'a> {
     tables: HashMap<TableReference, Result<Arc<dyn TableProvider>, Arc<DataFusionError>>>,
 }
 
-fn rewrites() -> [Arc<dyn FunctionRewrite + Send + Sync>; 2] {
-    [Arc::new(Uuids), Arc::new(Lists)]
-}
-
 fn folded(reference: &TableReference) -> TableReference {
     let lower = |part: &str| part.to_lowercase();
     let table = reference.table().split_once(['@', ' ']);
@@ -136,11 +128,12 @@ impl<'a> Planner<'a> {
 
     /// Plans what `part` makes of the statement, such as the query inside it.
     pub fn plan_part(&self, parsed: &Parsed, part: impl Fn(Statement) -> Result<Statement>) -> Result<LogicalPlan> {
+        let part = |statement| with_ctes(statement, &part);
         let plan = match matches_by_name(&parsed.tokens) {
             true => self.with_one_spelling()?.plan_spelled(parsed, part)?,
             false => self.plan_spelled(parsed, part)?,
         };
-        ApplyFunctionRewrites::new(rewrites().into()).analyze(plan, self.options())
+        corrections::in_plan(plan, self.state)
     }
 
     /// The same tables, with one spelling for each name that they spell in different cases.
@@ -205,14 +198,16 @@ impl<'a> Planner<'a> {
             .with_config_options(self.state.config_options().clone())
             .with_query_execution_start_time(now);
         let simplifier = ExprSimplifier::new(context.build());
-        simplifier.simplify(simplifier.coerce(expr, columns)?)
+        simplifier.simplify(in_expr(simplifier.coerce(expr, columns)?, &after_coercion(), columns, self.options())?)
     }
 
-    pub fn expr(&self, expr: ast::Expr, columns: &DFSchema) -> Result<Expr> {
+    pub fn expr(&self, mut expr: ast::Expr, columns: &DFSchema) -> Result<Expr> {
+        let _ = ast::visit_expressions_mut(&mut expr, |expr| {
+            keep_digits(expr);
+            std::ops::ControlFlow::<()>::Continue(())
+        });
         let expr = self.sql_to_rel().sql_to_expr(expr, columns, &mut PlannerContext::new())?;
-        rewrites()
-            .iter()
-            .try_fold(expr, |expr, it| Ok(expr.transform_up(|expr| it.rewrite(expr, columns, self.options()))?.data))
+        in_expr(expr, &before_coercion(), columns, self.options())
     }
 
     pub fn physical(

@@ -11,8 +11,7 @@ use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, Ident, ObjectNamePart, Select, SelectFlavor, SelectItem, TableAlias,
-    TableFactor, VisitorMut,
+    Expr, FunctionArg, FunctionArgExpr, Ident, ObjectNamePart, TableAlias, TableFactor, VisitorMut,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -91,8 +90,12 @@ fn clause(tokens: &[TokenWithSpan]) -> Option<(String, &[TokenWithSpan], usize)>
 fn alias_length(before: &[TokenWithSpan]) -> Option<usize> {
     let back = |steps: usize| before.len().checked_sub(steps).map(|index| &before[index]);
     let is_word = |steps| back(steps).is_some_and(|it| matches!(it.token, Token::Word(_)));
-    let leads_a_table =
-        |steps| matches!(keyword(back(steps)), Keyword::FROM | Keyword::JOIN | Keyword::USING | Keyword::CLONE);
+    let leads_a_table = |steps| {
+        matches!(
+            keyword(back(steps)),
+            Keyword::FROM | Keyword::JOIN | Keyword::USING | Keyword::CLONE | Keyword::UPDATE | Keyword::INTO
+        )
+    };
     match keyword(back(2)) {
         _ if !is_word(1) || keyword(back(1)) == Keyword::SELECT => None,
         Keyword::AS => is_word(3).then_some(2),
@@ -108,22 +111,10 @@ pub(super) struct Extract {
 }
 
 impl VisitorMut for Extract {
-    /// A clause that DataFusion would parse and then ignore.
+    /// What is not supported.
     type Break = &'static str;
 
-    /// `FROM t` alone means all its columns, where DataFusion would give none.
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<&'static str> {
-        if select.flavor == SelectFlavor::FromFirstNoSelect {
-            (select.flavor, select.projection) =
-                (SelectFlavor::Standard, vec![SelectItem::Wildcard(Default::default())]);
-        }
-        ControlFlow::Continue(())
-    }
-
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<&'static str> {
-        if let TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } = factor {
-            return ControlFlow::Break("TABLESAMPLE; filter by random() instead");
-        }
         if let TableFactor::Table { name, alias, args: call @ Some(_), .. } = factor
             && let Some(
                 [

@@ -9,9 +9,9 @@ use depot_core::{Dependents, IfExists, Schema, Transaction};
 use super::{Environment, Write, insert};
 use crate::error::InLake;
 use crate::sql::columns;
+use crate::sql::corrections::result_schema;
 use crate::sql::parse::Parsed;
 use crate::sql::plan::dataset_name;
-use crate::sql::uuid::result_schema;
 
 fn if_exists(or_replace: bool) -> IfExists {
     if or_replace { IfExists::Replace(Dependents::Refuse) } else { IfExists::Refuse }

@@ -13,13 +13,15 @@ use datafusion::common::{NullEquality, ScalarValue};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, col, lit};
+use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, col, lit};
 use futures::TryStreamExt;
 
 use super::Environment;
 use super::rewrite::TARGET;
 
 const MOST_ROWS: usize = 20_000;
+/// With more keys of several columns than this, the target is filtered by each column apart.
+const MOST_TUPLES: usize = 200;
 const MOST_BYTES: usize = 64 << 20;
 
 fn has_target(plan: &LogicalPlan) -> bool {
@@ -41,6 +43,7 @@ fn narrowable_side(join: &Join) -> Option<bool> {
 }
 
 pub(super) async fn narrow(environment: &Environment<'_>, plan: LogicalPlan) -> Result<LogicalPlan> {
+    let plan = with_known_values(environment, plan).await?;
     if !crate::memory::has_join(&plan)? {
         return Ok(plan);
     }
@@ -55,11 +58,11 @@ pub(super) async fn narrow(environment: &Environment<'_>, plan: LogicalPlan) -> 
     let (target, source) = if is_left { (&join.left, &join.right) } else { (&join.right, &join.left) };
     let Some(batches) = collect_if_small(environment, source).await? else { return Ok(plan) };
 
-    let mut filters = Vec::new();
+    let mut columns = Vec::new();
     for (left, right) in join.on.iter().filter(|(left, right)| !left.is_volatile() && !right.is_volatile()) {
         let (ours, theirs) = if is_left { (left, right) } else { (right, left) };
         let (key, mut values) =
-            (environment.state().create_physical_expr(theirs.clone(), source.schema())?, HashSet::new());
+            (environment.state().create_physical_expr(theirs.clone(), source.schema())?, Vec::new());
         let kind = key.data_type(source.schema().as_arrow())?;
         // A list and a join need not agree on NaN and on -0.0.
         if kind.is_nested() || kind.is_floating() {
@@ -68,10 +71,21 @@ pub(super) async fn narrow(environment: &Environment<'_>, plan: LogicalPlan) -> 
         for batch in &batches {
             let keys = key.evaluate(batch)?.into_array(batch.num_rows())?;
             for row in 0..keys.len() {
-                values.extend(Some(ScalarValue::try_from_array(&keys, row)?).filter(|value| !value.is_null()));
+                values.push(ScalarValue::try_from_array(&keys, row)?);
             }
         }
-        filters.push(one_of(ours, values));
+        columns.push((ours, values));
+    }
+    let mut filters: Vec<Expr> = columns
+        .iter()
+        .map(|(key, values)| one_of(key, values.iter().filter(|it| !it.is_null()).cloned().collect()))
+        .collect();
+    if let [(_, first), _, ..] = columns.as_slice()
+        && first.len() <= MOST_TUPLES
+    {
+        let tuple =
+            |row: usize| conjunction(columns.iter().map(|(key, values)| (*key).clone().eq(lit(values[row].clone()))));
+        filters.extend(crate::sql::corrections::join((0..first.len()).filter_map(tuple).collect(), Operator::Or));
     }
     let Some(filter) = conjunction(filters) else { return Ok(plan) };
     let target = Arc::new(LogicalPlanBuilder::from(target.clone()).filter(filter)?.build()?);
@@ -84,6 +98,39 @@ pub(super) async fn narrow(environment: &Environment<'_>, plan: LogicalPlan) -> 
         _ => Ok(Transformed::no(node)),
     };
     Ok(optimized.transform_up(replace)?.data)
+}
+
+/// Puts in the values of the subqueries that a filter has and that depend on no row, so that it can prune.
+async fn with_known_values(environment: &Environment<'_>, plan: LogicalPlan) -> Result<LogicalPlan> {
+    let mut subqueries = Vec::new();
+    plan.apply(|node| {
+        let LogicalPlan::Filter(filter) = node else { return Ok(TreeNodeRecursion::Continue) };
+        filter.predicate.apply(|expr| {
+            if let Expr::ScalarSubquery(it) = expr {
+                subqueries.extend(it.subquery.all_out_ref_exprs().is_empty().then(|| it.subquery.clone()));
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })
+    })?;
+    let mut values = Vec::new();
+    for subquery in subqueries {
+        let batches = collect_if_small(environment, &subquery).await?.unwrap_or_default();
+        if let [batch] = batches.iter().filter(|batch| batch.num_rows() > 0).collect::<Vec<_>>()[..]
+            && batch.num_rows() == 1
+        {
+            values.push((subquery, ScalarValue::try_from_array(batch.column(0), 0)?));
+        }
+    }
+    let known = |expr: Expr| {
+        let found =
+            values.iter().find(|(subquery, _)| matches!(&expr, Expr::ScalarSubquery(it) if it.subquery == *subquery));
+        Ok(found.map_or(Transformed::no(expr), |(_, value)| Transformed::yes(lit(value.clone()))))
+    };
+    let in_filter = |node: LogicalPlan| match node {
+        LogicalPlan::Filter(_) if !values.is_empty() => node.map_expressions(|expr| expr.transform_up(known)),
+        _ => Ok(Transformed::no(node)),
+    };
+    Ok(plan.transform_up(in_filter)?.data)
 }
 
 async fn collect_if_small(environment: &Environment<'_>, plan: &LogicalPlan) -> Result<Option<Vec<RecordBatch>>> {

@@ -27,7 +27,14 @@ impl Environment<'_> {
         let selector = wanted.selector(self.state())?;
         let version = self.scope.view.resolve(&selector).await.in_lake()?;
         let schema = schema_of(&self.scope, &version).await?;
-        Ok(Arc::new(LakeTable::fixed(self.scope.clone(), version, schema, selector.at == At::Newest)))
+        // A stale version is what its reader asked for, whatever comes after it.
+        let is_newest = selector.at == At::Newest || version.version.transformation.is_none();
+        Ok(Arc::new(LakeTable::fixed(
+            self.scope.clone(),
+            version,
+            schema,
+            matches!(selector.at, At::Newest | At::Staleness(_)) && is_newest,
+        )))
     }
 
     /// The lake's dataset with this name, or else the context's table.
@@ -63,7 +70,7 @@ impl Environment<'_> {
 
     /// Plans the query inside a `CREATE TABLE AS` or an `INSERT`, with its final types.
     pub(super) async fn plan_source(&self, parsed: &Parsed) -> Result<LogicalPlan> {
-        let plan = self.planner(parsed).await?.plan_part(parsed, |statement| {
+        self.planner(parsed).await?.plan_part(parsed, |statement| {
             let query = match statement {
                 Statement::Statement(statement) => match *statement {
                     ast::Statement::CreateTable(table) => table.query,
@@ -74,8 +81,7 @@ impl Environment<'_> {
             };
             let query = query.ok_or_else(|| plan_datafusion_err!("expected a query"))?;
             Ok(Statement::Statement(Box::new(ast::Statement::Query(query))))
-        })?;
-        self.state().analyzer().execute_and_check(plan, self.state().config_options(), |_, _| {})
+        })
     }
 
     pub(super) async fn stream(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {

@@ -18,6 +18,7 @@ use depot_core::{DatasetName, Schema};
 
 use crate::scan::{FILE, POSITION};
 use crate::sql::columns::{default_of, exact, is_default_keyword};
+use crate::sql::normalize::ALL_COLUMNS;
 use crate::sql::plan::dataset_name;
 
 /// The name of the table that is changed, in the form that shows where its rows are.
@@ -120,8 +121,15 @@ impl Edit {
 
     pub fn table(&self) -> Result<DatasetName> {
         match &self.target {
-            TableFactor::Table { name, args: None, .. } if !name.to_string().contains(" AT (") => dataset_name(name),
-            other => plan_err!("cannot change {other}: only the newest version of a table changes"),
+            TableFactor::Table { alias: Some(alias), .. } if !alias.columns.is_empty() => {
+                not_impl_err!("new names for the columns of the table that is changed")
+            }
+            TableFactor::Table { name, args: None, .. }
+                if !name.to_string().contains(" AT (") && !name.to_string().contains('@') =>
+            {
+                dataset_name(name)
+            }
+            _ => plan_err!("only the newest version of a table changes, so name a table, with no version"),
         }
     }
 
@@ -150,7 +158,50 @@ impl Edit {
         !matches!((&self.others, &self.clauses[..]), (Others::Filtered(..), [(_, _, Change::Delete)]))
     }
 
-    pub fn query(self, schema: &Schema) -> Result<(Statement, Vec<Action>)> {
+    /// Expands the stars of a `MERGE`, and gives each clause that has only one side just that side's columns.
+    fn resolve_names(&mut self, schema: &Schema) -> Result<()> {
+        let Others::Joined(source, _) = &self.others else { return Ok(()) };
+        let (source, target) = (alias_of(source)?, alias_of(&self.target)?);
+        let is_all = |name: &ObjectName| name.to_string().contains(ALL_COLUMNS);
+        let names = || schema.fields.iter().map(|field| Ident::with_quote('"', &field.name));
+        let from_source = |name: Ident| Expr::CompoundIdentifier(vec![source.clone(), name]);
+        for (kind, condition, change) in &mut self.clauses {
+            let values: Vec<&mut Expr> = match change {
+                Change::Delete => Vec::new(),
+                Change::Update(all) => {
+                    if matches!(all.as_slice(), [Assignment { target: AssignmentTarget::ColumnName(name), .. }] if is_all(name))
+                    {
+                        let assign = |name: Ident| Assignment {
+                            target: AssignmentTarget::ColumnName(vec![name.clone()].into()),
+                            value: from_source(name),
+                        };
+                        *all = names().map(assign).collect();
+                    }
+                    all.iter_mut().map(|it| &mut it.value).collect()
+                }
+                Change::Insert(columns, values) => {
+                    if columns.iter().any(is_all) {
+                        (*columns, *values) = (Vec::new(), names().map(from_source).collect());
+                    }
+                    values.iter_mut().collect()
+                }
+            };
+            let (present, absent) = match kind {
+                MergeClauseKind::Matched => continue,
+                MergeClauseKind::NotMatchedBySource => (&target, &source),
+                _ => (&source, &target),
+            };
+            for expr in values.into_iter().chain(condition) {
+                if let ControlFlow::Break(name) = expr.visit(&mut OneSide { schema, present, absent, depth: 0 }) {
+                    return plan_err!("WHEN {kind} has no row of {}, so it cannot read {name}", absent.value);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn query(mut self, schema: &Schema) -> Result<(Statement, Vec<Action>)> {
+        self.resolve_names(schema)?;
         let (mut parts, is_strict) = (Parts::default(), self.is_strict());
         let has = |kinds: &[MergeClauseKind]| self.clauses.iter().any(|clause| kinds.contains(&clause.0));
         let (matched, unsourced) = (has(&[MergeClauseKind::Matched]), has(&[MergeClauseKind::NotMatchedBySource]));
@@ -217,6 +268,42 @@ impl Edit {
     }
 }
 
+/// Qualifies the names that both sides of a `MERGE` may have, outside subqueries, and stops at the absent side's.
+struct OneSide<'a> {
+    schema: &'a Schema,
+    present: &'a Ident,
+    absent: &'a Ident,
+    depth: usize,
+}
+
+impl VisitorMut for OneSide<'_> {
+    type Break = String;
+
+    fn pre_visit_query(&mut self, _query: &mut ast::Query) -> ControlFlow<String> {
+        self.depth += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _query: &mut ast::Query) -> ControlFlow<String> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<String> {
+        match expr {
+            _ if self.depth > 0 => {}
+            Expr::Identifier(name) if self.schema.position(&name.value).is_some() => {
+                *expr = Expr::CompoundIdentifier(vec![self.present.clone(), name.clone()]);
+            }
+            Expr::CompoundIdentifier(path) if path[0].value == self.absent.value => {
+                return ControlFlow::Break(expr.to_string());
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+}
+
 /// The name by which a statement refers to a table.
 fn alias_of(table: &TableFactor) -> Result<Ident> {
     let found = match table {
@@ -236,16 +323,27 @@ fn assignments(change: Change, schema: &Schema) -> Result<Vec<(usize, Expr)>> {
     let column = |name: &ObjectName| {
         let place =
             name.0.first().filter(|_| name.0.len() == 1).and_then(|part| schema.position(&part.as_ident()?.value));
-        place.ok_or_else(|| plan_datafusion_err!("the table has no column {name}"))
+        place.ok_or_else(|| match name.0.len() {
+            _ if name.to_string().contains(ALL_COLUMNS) => plan_datafusion_err!("only a MERGE can SET *"),
+            1 => plan_datafusion_err!("the table has no column {name}"),
+            _ => plan_datafusion_err!("the table has no column {name}; name a whole column, with no table before it"),
+        })
     };
     match change {
         Change::Delete => Ok(Vec::new()),
-        Change::Update(all) => (all.into_iter())
-            .map(|it| match &it.target {
-                AssignmentTarget::ColumnName(name) => Ok((column(name)?, it.value)),
-                AssignmentTarget::Tuple(_) => not_impl_err!("setting a list of columns at once"),
-            })
-            .collect(),
+        Change::Update(all) => {
+            let mut assigned = Vec::new();
+            for Assignment { target, value } in all {
+                match (target, value) {
+                    (AssignmentTarget::ColumnName(name), value) => assigned.push((column(&name)?, value)),
+                    (AssignmentTarget::Tuple(names), Expr::Tuple(values)) => {
+                        assigned.extend(assignments(Change::Insert(names, values), schema)?)
+                    }
+                    _ => return not_impl_err!("setting a list of columns to anything but a list of values"),
+                }
+            }
+            Ok(assigned)
+        }
         Change::Insert(names, values) => {
             let places: Vec<usize> = if names.is_empty() {
                 (0..schema.fields.len()).collect()
@@ -253,7 +351,7 @@ fn assignments(change: Change, schema: &Schema) -> Result<Vec<(usize, Expr)>> {
                 names.iter().map(column).collect::<Result<_>>()?
             };
             if places.len() != values.len() {
-                return plan_err!("the insert has {} columns to fill, and gives {} values", places.len(), values.len());
+                return plan_err!("there are {} columns to fill, and {} values", places.len(), values.len());
             }
             Ok(places.into_iter().zip(values).collect())
         }

@@ -18,7 +18,7 @@ use depot_core::{Field, FieldIds, Type};
 
 use super::Environment;
 use crate::error::InLake;
-use crate::sql::columns::{default_of, is_default_keyword};
+use crate::sql::columns::{default_of, exact, is_default_keyword};
 use crate::sql::plan::Planner;
 
 /// The rows of a query that is nothing but `VALUES` with no subquery.
@@ -107,7 +107,7 @@ fn column<'a>(environment: &Environment<'_>, cells: impl Iterator<Item = &'a Exp
             (Some(Value::Boolean(value)), Expr::Value(_)) => {
                 groups.other(Arc::new(BooleanArray::from(vec![*value])), field)?
             }
-            _ => groups.other(Planner::new(environment.state()).constant(cell.clone())?, field)?,
+            _ => groups.other(Planner::new(environment.state()).constant(exact(cell.clone(), &field.kind))?, field)?,
         });
     }
     let others: Vec<&dyn Array> = groups.others.iter().map(AsRef::as_ref).collect();

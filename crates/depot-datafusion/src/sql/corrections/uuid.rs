@@ -17,7 +17,7 @@ use crate::error::InLake;
 const UUID: DataType = DataType::FixedSizeBinary(16);
 
 #[derive(Debug)]
-pub(super) struct Uuids;
+pub(crate) struct Uuids;
 
 /// A comparison in a select list has its type checked before the plan can be rewritten.
 impl ExprPlanner for Uuids {
@@ -27,6 +27,21 @@ impl ExprPlanner for Uuids {
             parse_texts(vec![&mut expr.left, &mut expr.right], schema);
         }
         Ok(PlannerResult::Original(expr))
+    }
+}
+
+/// The values that an expression compares with each other.
+pub(super) fn compared(expr: &mut Expr) -> Vec<&mut Expr> {
+    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+    match expr {
+        Expr::BinaryExpr(it)
+            if matches!(it.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) =>
+        {
+            vec![&mut it.left, &mut it.right]
+        }
+        Expr::InList(it) => it.list.iter_mut().chain([it.expr.as_mut()]).collect(),
+        Expr::Between(it) => vec![&mut it.expr, &mut it.low, &mut it.high],
+        _ => Vec::new(),
     }
 }
 
@@ -56,7 +71,7 @@ impl FunctionRewrite for Uuids {
 
     fn rewrite(&self, mut expr: Expr, schema: &DFSchema, _options: &ConfigOptions) -> Result<Transformed<Expr>> {
         let kind = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
-        let compared: Vec<&mut Expr> = match &mut expr {
+        match &mut expr {
             Expr::Cast(cast) if *cast.field.data_type() == UUID && kind(&cast.expr).is_string() => {
                 return Ok(Transformed::yes(text_to_uuid().call(vec![*cast.expr.clone()])));
             }
@@ -64,16 +79,9 @@ impl FunctionRewrite for Uuids {
                 *cast.expr = uuid_to_text().call(vec![*cast.expr.clone()]);
                 return Ok(Transformed::yes(expr));
             }
-            Expr::BinaryExpr(it)
-                if it.op.swap().is_some() && !matches!(it.op, Operator::AtArrow | Operator::ArrowAt) =>
-            {
-                vec![&mut it.left, &mut it.right]
-            }
-            Expr::InList(it) => it.list.iter_mut().chain([it.expr.as_mut()]).collect(),
-            Expr::Between(it) => vec![&mut it.expr, &mut it.low, &mut it.high],
-            _ => Vec::new(),
-        };
-        let is_changed = parse_texts(compared, schema);
+            _ => {}
+        }
+        let is_changed = parse_texts(compared(&mut expr), schema);
         Ok(Transformed::new_transformed(expr, is_changed))
     }
 }

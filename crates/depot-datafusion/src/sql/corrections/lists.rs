@@ -24,7 +24,7 @@ fn is_plain(item: &Expr) -> bool {
 }
 
 /// Joins in pairs, so that a long list makes a shallow tree.
-fn join(mut parts: Vec<Expr>, operator: Operator) -> Option<Expr> {
+pub(crate) fn join(mut parts: Vec<Expr>, operator: Operator) -> Option<Expr> {
     if parts.len() < 2 {
         return parts.pop();
     }

@@ -1,0 +1,149 @@
+//! Arithmetic that would wrap around, and conversions that would invent digits.
+
+use std::sync::Arc;
+
+use datafusion::arrow::compute::kernels::numeric;
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::{
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility, cast, lit,
+};
+use datafusion::physical_expr_common::datum::apply;
+
+use super::uuid::compared;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum Operation {
+    Checked(Operator),
+    /// A float is the decimal that it prints as: 0.1, and not 0.1000000000000000055.
+    FloatToDecimal,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Exact(Operation, DataType, Signature);
+
+fn call(operation: Operation, result: DataType, arguments: Vec<Expr>) -> Expr {
+    ScalarUDF::from(Exact(operation, result, Signature::any(arguments.len(), Volatility::Immutable))).call(arguments)
+}
+
+impl ScalarUDFImpl for Exact {
+    fn name(&self) -> &str {
+        match self.0 {
+            Operation::Checked(Operator::Plus) => "add",
+            Operation::Checked(Operator::Minus) => "subtract",
+            Operation::Checked(_) => "multiply",
+            Operation::FloatToDecimal => "to_decimal",
+        }
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.2
+    }
+
+    fn return_type(&self, _arguments: &[DataType]) -> Result<DataType> {
+        Ok(self.1.clone())
+    }
+
+    fn return_field_from_args(&self, arguments: ReturnFieldArgs<'_>) -> Result<FieldRef> {
+        Ok(Arc::new(Field::new(self.name(), self.1.clone(), arguments.arg_fields.iter().any(|it| it.is_nullable()))))
+    }
+
+    fn invoke_with_args(
+        &self,
+        ScalarFunctionArgs { args, number_rows, .. }: ScalarFunctionArgs,
+    ) -> Result<ColumnarValue> {
+        match self.0 {
+            Operation::Checked(Operator::Plus) => apply(&args[0], &args[1], numeric::add),
+            Operation::Checked(Operator::Minus) => apply(&args[0], &args[1], numeric::sub),
+            Operation::Checked(_) => apply(&args[0], &args[1], numeric::mul),
+            Operation::FloatToDecimal => {
+                let digits = depot_core::float_digits(&args[0].to_array(number_rows)?);
+                Ok(ColumnarValue::Array(cast_with_options(
+                    &digits,
+                    &self.1,
+                    &CastOptions { safe: false, ..CastOptions::default() },
+                )?))
+            }
+        }
+    }
+}
+
+fn is_zero(expr: &Expr) -> bool {
+    match expr {
+        Expr::Literal(value, _) => matches!(value.cast_to(&DataType::Float64), Ok(ScalarValue::Float64(Some(0.0)))),
+        Expr::Cast(cast) => is_zero(&cast.expr),
+        Expr::Negative(inner) => is_zero(inner),
+        _ => false,
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Numbers;
+
+impl FunctionRewrite for Numbers {
+    fn name(&self) -> &str {
+        "numbers"
+    }
+
+    fn rewrite(&self, expr: Expr, schema: &DFSchema, _options: &ConfigOptions) -> Result<Transformed<Expr>> {
+        let kind = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
+        // A list tells the two zeros apart, and the optimizer makes lists of equalities.
+        let zeros = |of: &Expr| [0.0, -0.0].map(|zero| cast(lit(zero), kind(of)));
+        Ok(Transformed::yes(match expr {
+            Expr::Cast(it) if it.field.data_type().is_decimal() && kind(&it.expr).is_floating() => {
+                call(Operation::FloatToDecimal, it.field.data_type().clone(), vec![*it.expr])
+            }
+            Expr::BinaryExpr(BinaryExpr {
+                left,
+                op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
+                right,
+            }) if kind(&right).is_integer() && kind(&left) == kind(&right) => {
+                call(Operation::Checked(op), kind(&right), vec![*left, *right])
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right })
+                if is_zero(&right) && kind(&left).is_floating() =>
+            {
+                left.clone().in_list(zeros(&left).into(), false)
+            }
+            Expr::InList(mut it) if kind(&it.expr).is_floating() && it.list.iter().any(is_zero) => {
+                it.list.extend(zeros(&it.expr));
+                Expr::InList(it)
+            }
+            _ => return Ok(Transformed::no(expr)),
+        }))
+    }
+}
+
+/// DataFusion compares a timestamp with text in nanoseconds, which reach only to the year 2262.
+#[derive(Debug)]
+pub(super) struct FarTimes;
+
+impl FunctionRewrite for FarTimes {
+    fn name(&self) -> &str {
+        "far_times"
+    }
+
+    fn rewrite(&self, mut expr: Expr, schema: &DFSchema, _options: &ConfigOptions) -> Result<Transformed<Expr>> {
+        let is_text = |it: &Expr| {
+            let fraction = |text: &str| {
+                text.split_once('.').map_or(0, |(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count())
+            };
+            matches!(it, Expr::Literal(value, _) if value.try_as_str().flatten().is_some_and(|text| fraction(text) <= 6))
+        };
+        let (texts, others): (Vec<_>, Vec<_>) = compared(&mut expr).into_iter().partition(|it| is_text(it));
+        let micros = |it: &&mut Expr| {
+            it.get_type(schema).ok().filter(|kind| matches!(kind, DataType::Timestamp(TimeUnit::Microsecond, _)))
+        };
+        let Some(kind) = others.iter().filter(|_| !texts.is_empty()).find_map(micros) else {
+            return Ok(Transformed::no(expr));
+        };
+        texts.into_iter().for_each(|text| *text = cast(text.clone(), kind.clone()));
+        Ok(Transformed::yes(expr))
+    }
+}
