@@ -68,6 +68,11 @@ CREATE TABLE depot_members (
 ) /* sqlite: WITHOUT ROWID */;
 CREATE INDEX depot_members_by_dataset ON depot_members (dataset);
 
+CREATE TABLE depot_erasures (
+    id     BIGINT PRIMARY KEY,
+    record TEXT NOT NULL
+);
+
 CREATE TABLE depot_datasets (
     id             BIGINT PRIMARY KEY,
     transformation BIGINT,

@@ -15,3 +15,10 @@ CREATE TABLE depot_claims (
     attempt BIGINT NOT NULL,
     PRIMARY KEY (dataset, version)
 ) /* sqlite: WITHOUT ROWID */;
+
+CREATE TABLE depot_jobs (
+    id      BIGINT PRIMARY KEY,
+    started BIGINT NOT NULL,
+    record  TEXT   NOT NULL
+);
+CREATE INDEX depot_jobs_by_start ON depot_jobs (started);

@@ -61,6 +61,35 @@ on_both_catalogs! {
         assert_eq!(lake.sql("SELECT sum(n) FROM t").await, "12");
     }
 
+    async fn references_that_keep_coming_wait_for_a_collection_and_other_writers_do_not(lake) {
+        two_versions(lake).await;
+        let (other, (late, mut was_late)) = (lake.open().await, tokio::sync::mpsc::unbounded_channel());
+        let (runtime, labels) = (tokio::runtime::Handle::current(), std::sync::atomic::AtomicU64::new(0));
+        // A pin comes between each plan and its commit.
+        let options = lake.options.clone().on_event(move |event| {
+            let depot_core::Event::Progress { task: "collecting versions", .. } = event else { return };
+            let (other, label) = (other.clone(), labels.fetch_add(1, std::sync::atomic::Ordering::SeqCst));
+            let pinner = other.clone();
+            let pin = runtime.spawn(async move {
+                let version = pinner.view().await?.resolve(&"t@2".parse()?).await?;
+                pinner.pin(&version, &format!("p{label}"), Strength::Strong).await
+            });
+            tokio::task::block_in_place(|| runtime.block_on(async {
+                other.configure("grace", &format!("{label}m")).await.unwrap();
+                if label < 2 {
+                    pin.await.unwrap().unwrap();
+                } else {
+                    tokio::time::sleep(Duration::from_millis(200)).await;
+                    late.send((pin.is_finished(), pin)).unwrap();
+                }
+            }));
+        });
+        let collector = depot_core::Lake::open_with(&lake.location, options).await.unwrap();
+        assert_eq!(collector.gc(GcOptions::default()).await.unwrap().collected.len(), 1);
+        let (had_finished, pin) = was_late.recv().await.unwrap();
+        assert!(!had_finished && pin.await.unwrap().is_ok());
+    }
+
     async fn collecting_all_the_time_breaks_nobody(lake) {
         two_versions(lake).await;
         lake.sql("CREATE MATERIALIZED VIEW d AS SELECT n * 2 AS n FROM t").await;

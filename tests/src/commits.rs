@@ -197,3 +197,44 @@ async fn a_commit_whose_answer_is_lost_is_settled_or_called_unknown() {
     lake.gc().await;
     assert_eq!(lake.sql("SELECT n FROM t ORDER BY n").await, "1|2");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn writers_outlive_crashes_of_postgres_and_each_row_is_there_once() {
+    let Some(mut server) = Postgres::durable() else { return };
+    let (location, folder) = (server.database(), tempfile::tempdir().unwrap());
+    let lake = Lake::create_with(&location, Options::default().storage(folder.path().to_str().unwrap())).await.unwrap();
+    Session::new(&lake).sql("CREATE TABLE t (n BIGINT)").await.unwrap();
+    let (done, mut progress) = tokio::sync::watch::channel(0);
+    let writer = lake.clone();
+    let writing = tokio::spawn(async move {
+        let (mut value, mut failures) = (0, 0);
+        let append_once = async |value: i64| {
+            let mut transaction = writer.begin().await?;
+            transaction.set_idempotency_key(&value.to_string()).await?;
+            transaction.insert(&name("t"), &numbers([value])).await?;
+            transaction.commit().await
+        };
+        while done.send(value).is_ok() {
+            while append_once(value).await.is_err() {
+                failures += 1;
+                tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+            }
+            value += 1;
+        }
+        (value, failures)
+    });
+    for crashes in (0..3).rev() {
+        let goal = *progress.borrow() + 10;
+        progress.wait_for(|value| *value > goal).await.unwrap();
+        if crashes > 0 {
+            tokio::task::block_in_place(|| server.crash_and_restart());
+        }
+    }
+    drop(progress);
+    let (rows, failures) = writing.await.unwrap();
+    let found = Session::new(&lake).sql("SELECT count(*), count(DISTINCT n) FROM t").await.unwrap();
+    assert_eq!((crate::harness::show(&found), failures > 0), (format!("{rows} {rows}"), true));
+    lake.publish().await.unwrap();
+    assert!(lake.check(true).await.unwrap().problems.is_empty());
+    lake.close().await.unwrap();
+}

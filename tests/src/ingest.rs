@@ -101,7 +101,7 @@ async fn a_bad_file_is_named_and_stores_nothing() {
         ("x.csv", b"a,b\n1,\"open\n2,x\n", "quote on line 2"),
         ("x.csv", b"a,b\n1,\xe9\n", "line 2 is not UTF-8"),
         ("x.csv", b"a,a\n1,2\n", "two columns"),
-        ("x.csv", b"a,b\n1.5,x\n", "\"1.5\""),
+        ("x.csv", b"a,b\n1.5,x\n", "hold 1.5"),
         ("x.csv", b"a,c\n1,x\n", "\"c\" is not in the table"),
         ("x.json", b"{\"a\": 1}\n{\"a\": ", "line 2"),
         ("x.json", b"[{\"a\": 1}, 2]", "expected an object"),
@@ -116,4 +116,18 @@ async fn a_bad_file_is_named_and_stores_nothing() {
         assert_names(&chain(&error), &[file, named]);
     }
     assert_eq!((lake.states("t").await, lake.objects("data").len()), ("1m".into(), 0));
+}
+
+#[tokio::test]
+async fn replacing_the_rows_keeps_the_constraints() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE TABLE t (id BIGINT PRIMARY KEY, n BIGINT CHECK (n > 0)); INSERT INTO t VALUES (9, 9)").await;
+    for (content, named) in [("id,n\n1,1\n1,2\n", "key"), ("id,n\n1,0\n", "n > 0")] {
+        assert_names(
+            &chain(&load(&lake, &[("a.csv", content.as_bytes())], Mode::Replace).await.unwrap_err()),
+            &[named],
+        );
+    }
+    load(&lake, &[("a.csv", b"id,n\n1,1\n")], Mode::Replace).await.unwrap();
+    assert_names(&lake.refusal("INSERT INTO t VALUES (1, 2)").await, &["key"]);
 }

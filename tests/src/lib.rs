@@ -4,12 +4,17 @@
 #[macro_use]
 mod harness;
 
+mod buckets;
 mod collection;
 mod commits;
+mod compaction;
 mod derived;
 mod edits;
+mod erasure;
+mod fuzz;
 mod graphs;
 mod ingest;
+mod maintenance;
 mod own_context;
 mod recovery;
 mod slt;

@@ -172,3 +172,36 @@ async fn an_open_handle_notices_a_recovery_elsewhere() {
     lake.advance(std::time::Duration::from_secs(1));
     assert_names(&lake.refusal("INSERT INTO t VALUES (2)").await, &["behind"]);
 }
+
+#[tokio::test]
+async fn recovery_moves_a_lake_from_sqlite_to_postgres() {
+    let (Some(server), mut lake) = (depot_testkit::Postgres::shared(), TestLake::new().await) else { return };
+    lake.sql("CREATE TABLE t AS SELECT 1 AS n; CREATE MATERIALIZED VIEW d AS SELECT sum(n) FROM t").await;
+    lake.pin("d", "paper", Strength::Strong).await.unwrap();
+    lake.lake.close().await.unwrap();
+    let old = std::mem::replace(&mut lake.location, server.database());
+    lake.recover().await;
+    assert_eq!(lake.sql("INSERT INTO t VALUES (2); SELECT * FROM d, \"d@paper\"").await, "3 1");
+    lake.assert_sound().await;
+    assert_eq!(kind(Lake::open(&old).await.unwrap().gc(GcOptions::default()).await), ErrorKind::Damaged);
+}
+
+#[tokio::test]
+async fn an_old_backup_of_postgres_can_neither_commit_nor_collect() {
+    let Some(mut lake) = TestLake::on(crate::harness::Backend::Postgres, Default::default()).await else { return };
+    lake.sql("CREATE TABLE t AS SELECT 1 AS n").await;
+    lake.lake.close().await.unwrap();
+    let ((root, database), server) =
+        (lake.location.rsplit_once('/').unwrap(), depot_testkit::Postgres::shared().unwrap());
+    server.execute(&format!("{root}/postgres"), &format!("CREATE DATABASE {database}old TEMPLATE {database}"));
+    lake.reopen().await;
+    lake.sql("INSERT INTO t VALUES (2)").await;
+
+    lake.location += "old";
+    lake.reopen().await;
+    assert_names(&lake.refusal("INSERT INTO t VALUES (4)").await, &["behind"]);
+    assert_eq!(kind(lake.lake.gc(GcOptions::default()).await), ErrorKind::Damaged);
+    lake.lake.close().await.unwrap();
+    lake.recover().await;
+    assert_eq!(lake.sql("SELECT sum(n) FROM t").await, "3");
+}

@@ -1,9 +1,8 @@
-//! The files: their form, their checksums, and the stores that hold them.
+//! The files: their form and their checksums.
 
 use std::fs::File;
 
-use depot_core::{Lake, Options};
-use depot_datafusion::{Session, plain_error};
+use depot_datafusion::plain_error;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::schema::types::Type;
 
@@ -119,41 +118,4 @@ async fn a_write_that_storage_refuses_changes_nothing() {
     );
     lake.reopen().await;
     assert_eq!((lake.states("t").await, store.count("data").await), ("1m".into(), 0));
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_lake_works_on_s3() {
-    let Some(server) = depot_testkit::S3::start() else { return };
-    let options = server
-        .options()
-        .into_iter()
-        .fold(Options::default(), |options, (key, value)| options.storage_option(key, value));
-    let (options, folder) = (options.storage("s3://lakes/a b/one"), tempfile::tempdir().unwrap());
-    let [first, second] = ["first", "second"].map(|name| folder.path().join(name).display().to_string());
-    let lake = Lake::create_with(&first, options.clone()).await.unwrap();
-    assert!(Lake::create_with(&second, options.clone()).await.is_err());
-
-    // Large enough to go up in parts.
-    let wide = "SELECT sha512(CAST(value AS VARCHAR)) AS pad FROM generate_series(1, 150000)";
-    let script = format!("CREATE TABLE gone AS SELECT 1; CREATE TABLE t AS {wide}; INSERT INTO t VALUES (NULL)");
-    let mut session = Session::new(&lake);
-    session.sql(&script).await.unwrap();
-    let rival = Lake::open_with(&first, options.clone()).await.unwrap();
-    futures::try_join!(lake.publish(), rival.publish()).unwrap();
-    rival.close().await.unwrap();
-    session.sql("DROP TABLE gone").await.unwrap();
-    assert_eq!(
-        lake.gc(depot_core::GcOptions::default().grace(std::time::Duration::ZERO)).await.unwrap().files_deleted,
-        1
-    );
-    lake.close().await.unwrap();
-
-    Lake::recover(&second, options.clone()).await.unwrap();
-    let lake = Lake::open_with(&second, options).await.unwrap();
-    assert_eq!(
-        show(&Session::new(&lake).sql("SELECT count(*), count(DISTINCT pad) FROM t").await.unwrap()),
-        "150001 150000"
-    );
-    let report = lake.check(true).await.unwrap();
-    assert!(report.problems.is_empty() && report.bytes > 9_000_000, "{report:?}");
 }

@@ -31,6 +31,7 @@ impl Txn {
                 Change::Remove(Key::Transformation { id, .. }) => {
                     self.write(sql!("DELETE FROM depot_inputs WHERE transformation = $1", *id));
                 }
+                Change::Put(Record::Dataset(it)) if it.rewritten == Some(stamp.commit) => drop(datasets.insert(it.id)),
                 Change::Remove(Key::Entry { dataset, file, .. }) => {
                     files.insert(*file);
                     datasets.insert(*dataset);
@@ -87,6 +88,11 @@ fn put(record: &Record) -> Result<Statement> {
             it.branch,
             it.dataset,
             it.standing.transformation.filter(|_| it.standing.frozen.is_none() && it.standing.dropped.is_none()),
+            json(it)?,
+        ),
+        Record::Erasure(it) => sql!(
+            "INSERT INTO depot_erasures (id, record) VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+            it.stamp.commit,
             json(it)?,
         ),
         Record::Dataset(it) => sql!(
@@ -155,6 +161,7 @@ fn remove(key: &Key) -> Result<Statement> {
         Key::Member { branch, dataset } => {
             sql!("DELETE FROM depot_members WHERE branch = $1 AND dataset = $2", *branch, *dataset)
         }
+        Key::Erasure { commit } => sql!("DELETE FROM depot_erasures WHERE id = $1", *commit),
         Key::Dataset { id } => sql!("DELETE FROM depot_datasets WHERE id = $1", *id),
         Key::Schema { id, .. } => sql!("DELETE FROM depot_schemas WHERE id = $1", *id),
         Key::Transformation { id, .. } => sql!("DELETE FROM depot_transformations WHERE id = $1", *id),

@@ -66,6 +66,31 @@ impl Txn {
         self.map(sql!(select_entries!(" FROM depot_entries e WHERE dataset = $1"), dataset), entry).await
     }
 
+    /// The entries that name these files, in any dataset.
+    pub async fn entries_naming(&mut self, files: &[FileId]) -> Result<Vec<Entry>> {
+        self.map(sql!(select_entries!(" FROM depot_entries e WHERE file = ANY($1)"), ids(files)), entry).await
+    }
+
+    /// The entries that begin after `version`.
+    pub async fn entries_after(
+        &mut self,
+        dataset: DatasetId,
+        branch: BranchId,
+        version: VersionNumber,
+    ) -> Result<Vec<Entry>> {
+        let query = select_entries!(
+            " FROM depot_entries e WHERE dataset = $1 AND branch = $2 AND to_version > $3 AND from_version > $3"
+        );
+        self.map(sql!(query, dataset, branch, version), entry).await
+    }
+
+    /// A page of all files, in the order of their ids, each with whether some entry names it.
+    pub async fn all_files(&mut self, after: FileId, limit: u64) -> Result<Vec<(DataFile, bool)>> {
+        let query = "SELECT record, CAST(CASE WHEN EXISTS (SELECT 1 FROM depot_entries e WHERE e.file = f.id) \
+                     THEN 1 ELSE 0 END AS BIGINT) FROM depot_files f WHERE id > $1 ORDER BY id LIMIT $2";
+        self.map(sql!(query, after, limit), |row| Ok((row.json()?, row.int()? == 1))).await
+    }
+
     /// The inlined files, made after `sealed`, among the last few that the newest version gained.
     pub async fn open_files(
         &mut self,

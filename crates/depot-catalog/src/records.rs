@@ -131,6 +131,18 @@ impl Txn {
         self.records(sql!(query, dataset, after)).await
     }
 
+    /// The numbers of the versions that remain on a branch, retired ones too, from `first` on and in order.
+    pub async fn version_numbers(
+        &mut self,
+        dataset: DatasetId,
+        branch: BranchId,
+        first: VersionNumber,
+    ) -> Result<Vec<VersionNumber>> {
+        let query =
+            "SELECT number FROM depot_versions WHERE dataset = $1 AND number >= $3 AND branch = $2 ORDER BY number";
+        self.map(sql!(query, dataset, branch, first), |row| row.int().map(VersionNumber)).await
+    }
+
     /// Those of these versions that remain, in no order.
     pub async fn versions_numbered(&mut self, dataset: DatasetId, numbers: &[VersionNumber]) -> Result<Vec<Version>> {
         let numbers = Value::Ints(numbers.iter().map(|number| number.0).collect());

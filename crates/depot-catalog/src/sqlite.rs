@@ -150,6 +150,18 @@ impl Session {
         Ok(())
     }
 
+    /// Rebuilds the file and empties its log. False if a reader still needs the log.
+    pub async fn vacuum(&mut self) -> Result<bool> {
+        // The connection is not used again, since it is left with little patience.
+        let Link { connection, .. } = self.take()?;
+        let vacuum = move || {
+            connection.execute_batch("VACUUM")?;
+            connection.busy_timeout(std::time::Duration::from_millis(100))?;
+            Ok(connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, i64>(0))? == 0)
+        };
+        runtime()?.spawn_blocking(vacuum).await?
+    }
+
     pub fn run(&mut self, statement: &Statement) -> Result<Vec<Row>> {
         let mut prepared = self.connection()?.prepare_cached(&translate(statement.sql))?;
         let width = prepared.column_count();

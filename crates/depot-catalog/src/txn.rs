@@ -3,6 +3,7 @@
 //! A write is held back until the next read or the commit, so that PostgreSQL gets a whole commit
 //! in one round trip. Its error appears then.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::value::{Row, Statement, sql};
-use crate::{CatalogError, LakeState, Location, Result, postgres, sqlite};
+use crate::{CatalogError, Interceptor, LakeState, Location, Moment, Result, postgres, sqlite};
 
 /// How long a writer waits for its turn.
 pub(crate) const LOCK_PATIENCE: Duration = Duration::from_secs(120);
@@ -34,6 +35,7 @@ pub struct Catalog {
     driver: Driver,
     /// Threads of one process queue here, so that they keep at most one connection waiting.
     turn: Arc<Mutex<()>>,
+    interceptor: Option<Arc<dyn Interceptor>>,
 }
 
 #[derive(Debug, Clone)]
@@ -61,6 +63,7 @@ pub struct Txn {
     session: Session,
     pending: Vec<Statement>,
     pub(crate) catalog: Catalog,
+    _writing: Option<Box<dyn Any + Send + Sync>>,
     _turn: Option<OwnedMutexGuard<()>>,
 }
 
@@ -78,7 +81,23 @@ impl Catalog {
             }
             Location::Postgres(url) => Driver::Postgres(Arc::new(postgres::Pool::new(url)?)),
         };
-        Ok(Self { driver, turn: Arc::default() })
+        Ok(Self { driver, turn: Arc::default(), interceptor: None })
+    }
+
+    #[must_use]
+    pub fn intercepted(self, interceptor: Option<Arc<dyn Interceptor>>) -> Self {
+        Self { interceptor, ..self }
+    }
+
+    pub(crate) fn writing(&self) -> Option<Box<dyn Any + Send + Sync>> {
+        self.interceptor.as_ref().map(|interceptor| interceptor.writing(true))
+    }
+
+    async fn at(&self, moment: Moment) -> Result<()> {
+        match &self.interceptor {
+            Some(interceptor) => interceptor.at(moment).await,
+            None => Ok(()),
+        }
     }
 
     /// Closes the idle connections.
@@ -90,13 +109,15 @@ impl Catalog {
     }
 
     pub(crate) async fn connect(&self, part: Part) -> Result<Txn> {
+        self.at(Moment::Connect).await?;
         let session = match (&self.driver, part) {
             (Driver::Sqlite { main: pool, .. }, Part::Main) | (Driver::Sqlite { leases: pool, .. }, Part::Leases) => {
                 Session::Sqlite(Box::new(pool.session()?))
             }
-            (Driver::Postgres(pool), _) => Session::Postgres(Box::new(pool.session().await?)),
+            // This future is large, and every caller's would have to hold it.
+            (Driver::Postgres(pool), _) => Session::Postgres(Box::new(Box::pin(pool.session()).await?)),
         };
-        Ok(Txn { session, pending: Vec::new(), catalog: self.clone(), _turn: None })
+        Ok(Txn { session, pending: Vec::new(), catalog: self.clone(), _writing: None, _turn: None })
     }
 
     /// A connection on which each read sees the latest commit.
@@ -139,6 +160,7 @@ impl Catalog {
                 txn.write(sql!("SET LOCAL synchronous_commit = off"));
             }
         }
+        txn._writing = self.interceptor.as_ref().map(|interceptor| interceptor.writing(part == Part::Main));
         Ok(txn)
     }
 
@@ -178,7 +200,7 @@ impl Txn {
             }
             Session::Postgres(session) => {
                 for statements in pending.chunks(PIPELINE) {
-                    last = session.run(statements).await?;
+                    last = Box::pin(session.run(statements)).await?;
                 }
             }
         }
@@ -222,6 +244,7 @@ impl Txn {
 
     /// Commits. After [`CatalogError::Unreachable`] the outcome is unknown.
     pub async fn commit(mut self) -> Result<()> {
+        self.catalog.at(Moment::BeforeCommit).await?;
         if !self.is_sqlite() {
             self.write(sql!("COMMIT"));
         }
@@ -230,7 +253,14 @@ impl Txn {
             Session::Sqlite(session) => session.commit().await?,
             Session::Postgres(session) => session.in_transaction = false,
         }
-        Ok(())
+        self.catalog.at(Moment::AfterCommit).await
+    }
+
+    pub(crate) async fn vacuum_sqlite(&mut self) -> Result<bool> {
+        match &mut self.session {
+            Session::Sqlite(session) => session.vacuum().await,
+            Session::Postgres(_) => Ok(false),
+        }
     }
 
     /// Asks the database to verify its own pages, where it can, and gives its complaints.

@@ -96,6 +96,7 @@ fn inlined() -> DataFile {
         schema: SchemaId(1),
         first_row_id: 0,
         partition: Vec::new(),
+        zorder: Vec::new(),
         stats,
     }
 }

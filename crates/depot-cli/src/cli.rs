@@ -12,7 +12,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Derive", &["derive", "materialize", "evict"]),
     ("Look", &["ls", "show", "versions", "lineage", "files", "diff"]),
     ("Keep", &["branch", "pin", "unpin", "pins", "retain"]),
-    ("Maintain", &["gc", "check", "recover", "migrate"]),
+    ("Maintain", &["maintain", "policy", "compact", "gc", "erase", "check", "recover", "migrate"]),
 ];
 
 /// A lakehouse whose derived datasets are computed when read, and reproducible while held

@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use depot_catalog::{LakeState, Txn};
 use depot_format::checksum::{BLOCK, Table};
 use depot_format::{
-    Change, DataFile, Dataset, DatasetName, Entry, FileId, Record, Scope, StoredObject, Version, VersionNumber,
+    BranchId, Change, DataFile, Dataset, DatasetName, Entry, FileId, Record, Scope, StoredObject, Version,
+    VersionNumber,
 };
 use futures::StreamExt;
 
 use crate::branch::Line;
 use crate::error::{Cause, describe};
+use crate::gc::orphans;
 use crate::gc::purge::covers_any;
 use crate::publish::log;
 use crate::publish::segments::Contents;
@@ -21,6 +23,12 @@ use crate::{DatasetVersion, Error, ErrorKind, Lake, Result, View};
 const FILES_AT_ONCE: usize = 8;
 const READ_SIZE: u64 = 128 * BLOCK;
 
+const RECOMPUTE: &str = "compute it again with `depot check --deep --repair`";
+const RESTORE_DATA: &str = "put the file back from a backup, or RESTORE the table to a version that does not have it";
+const RESTORE_METADATA: &str =
+    "put the file back from a backup; until then the lake works, but its catalog cannot be recovered";
+const REBUILD: &str = "rebuild the catalog from storage with `depot recover`";
+
 /// Something that is wrong with a lake.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -28,6 +36,8 @@ pub struct Problem {
     /// The dataset that it harms, if it is one dataset's.
     pub dataset: Option<DatasetName>,
     pub description: String,
+    /// What to do about it.
+    pub advice: &'static str,
 }
 
 /// What [`Lake::check`] looked at, and found.
@@ -41,6 +51,11 @@ pub struct CheckReport {
     /// Commits that are in the catalog only.
     pub unpublished: u64,
     pub problems: Vec<Problem>,
+    /// The stored derived versions with a damaged file that [`Lake::repair`] can compute again.
+    pub repairable: Vec<DatasetVersion>,
+    /// The paths of objects from writes that never committed. They do no harm, and collection deletes them.
+    pub orphans: Vec<String>,
+    pub orphan_bytes: u64,
 }
 
 impl CheckReport {
@@ -48,8 +63,19 @@ impl CheckReport {
     fn note<T>(&mut self, dataset: Option<&Dataset>, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
             Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Collected | ErrorKind::NotFound) => {
-                self.problems
-                    .push(Problem { dataset: dataset.map(|it| it.name.clone()), description: describe(&error) });
+                let advice = match error.cause() {
+                    Cause::FileMissing(path) | Cause::FileDamaged { path, .. } if path.ends_with(".parquet") => {
+                        RESTORE_DATA
+                    }
+                    Cause::FileMissing(_) | Cause::FileDamaged { .. } => RESTORE_METADATA,
+                    Cause::Inconsistent(_) | Cause::Collected { .. } => REBUILD,
+                    _ => error.hint().unwrap_or(REBUILD),
+                };
+                self.problems.push(Problem {
+                    dataset: dataset.map(|it| it.name.clone()),
+                    description: describe(&error),
+                    advice,
+                });
                 Ok(None)
             }
             outcome => outcome.map(Some),
@@ -70,33 +96,46 @@ impl Lake {
         for line in view.connect().await?.integrity_problems().await? {
             report.note::<()>(None, inconsistent(line))?;
         }
-        report.note(None, self.steadily(async |state| check_log(self, state).await).await)?;
-        report.note(None, self.steadily(async |_| check_scope(self, Scope(0)).await).await)?;
+        report.note(None, self.steadily(|state| check_log(self, state)).await)?;
+        report.note(None, self.steadily(|_| check_scope(self, Scope(0))).await)?;
         let (datasets, mut seen) = (view.connect().await?.datasets().await?, HashSet::new());
         for dataset in &datasets {
             report.datasets += u64::from(dataset.dropped.is_none());
-            report.note(Some(dataset), self.steadily(async |_| check_scope(self, Scope(dataset.id.0)).await).await)?;
+            report.note(Some(dataset), self.steadily(|_| check_scope(self, Scope(dataset.id.0))).await)?;
             let files = check_records(&view, dataset, &mut report).await;
             let mut files = report.note(Some(dataset), files)?.unwrap_or_default();
             files.retain(|file| seen.insert(file.id));
             let checks: Vec<_> = files.iter().map(|file| check_file(&view, file, deep)).collect();
             let mut checks = futures::stream::iter(checks).buffered(FILES_AT_ONCE);
-            while let Some(outcome) = checks.next().await {
+            for file in &files {
+                let Some(outcome) = checks.next().await else { break };
                 report.files += 1;
-                report.bytes += report.note(Some(dataset), outcome)?.unwrap_or(0);
+                match report.note(Some(dataset), outcome)? {
+                    Some(bytes) => report.bytes += bytes,
+                    None => note_repairable(&view, dataset, file, &mut report).await?,
+                }
                 self.shared.environment.progress("checking files", report.files as usize, None);
             }
+        }
+        report.repairable.sort_by_key(|it| (it.version.created.commit, it.dataset.id));
+        report.repairable.dedup_by_key(|it| it.key());
+        for problem in broken_references(&mut self.shared.catalog.snapshot().await?).await? {
+            report.note::<()>(None, inconsistent(problem))?;
+        }
+        for (key, listed) in orphans::find(&self.shared).await? {
+            report.orphans.push(self.shared.storage.locate(&key));
+            report.orphan_bytes += listed.bytes;
         }
         Ok(report)
     }
 
     /// Runs a check of published metadata, and again if it fails while others are replacing that.
-    async fn steadily(&self, check: impl AsyncFn(&LakeState) -> Result<()>) -> Result<()> {
-        let state = async || Ok::<_, Error>(self.shared.catalog.read().await?.state().await?);
+    async fn steadily<F: Future<Output = Result<()>>>(&self, check: impl Fn(LakeState) -> F) -> Result<()> {
+        let state = || async { Ok::<_, Error>(self.shared.catalog.read().await?.state().await?) };
         let mut tries = 0;
         loop {
             let before = state().await?;
-            match check(&before).await {
+            match check(before.clone()).await {
                 Err(_) if tries < 10 && state().await?.published != before.published => tries += 1,
                 outcome => return outcome,
             }
@@ -104,9 +143,42 @@ impl Lake {
     }
 }
 
-async fn check_log(lake: &Lake, state: &LakeState) -> Result<()> {
+/// Notes the derived version that has a damaged file, if it would come out the same again.
+async fn note_repairable(view: &View, dataset: &Dataset, file: &DataFile, report: &mut CheckReport) -> Result<()> {
+    let mut txn = view.connect().await?;
+    for entry in txn.entries_naming(&[file.id]).await?.into_iter().filter(|entry| entry.dataset == dataset.id) {
+        if let (Some(row), Some(version)) = (txn.dataset(dataset.id).await?, txn.version(dataset.id, entry.from).await?)
+            && let Some(id) = version.transformation
+            && txn.transformation(id).await?.is_some_and(|transformation| !transformation.volatile)
+        {
+            report.repairable.push(DatasetVersion::new(row, version));
+            report.problems.last_mut().into_iter().for_each(|problem| problem.advice = RECOMPUTE);
+        }
+    }
+    Ok(())
+}
+
+/// The names, branches and pins that point to nothing.
+async fn broken_references(txn: &mut Txn) -> Result<Vec<String>> {
+    let datasets: HashSet<_> = txn.datasets().await?.iter().map(|dataset| dataset.id).collect();
+    let (head, mut broken) = (txn.state().await?.head.commit, Vec::new());
+    let live = txn.branches().await?.into_iter().filter(|branch| branch.dropped.is_none()).map(|branch| branch.id);
+    for branch in [BranchId::MAIN].into_iter().chain(live) {
+        let lost =
+            txn.bindings_at(branch, head).await?.into_iter().filter(|binding| !datasets.contains(&binding.dataset));
+        broken.extend(lost.map(|binding| format!("the name {} means a dataset that is missing", binding.name)));
+    }
+    for pin in txn.pins().await? {
+        if txn.version(pin.dataset, pin.version).await?.is_none_or(|version| version.retired.is_some()) {
+            broken.push(format!("the pin {:?} of {} is on a version that is missing", pin.label, pin.holder));
+        }
+    }
+    Ok(broken)
+}
+
+async fn check_log(lake: &Lake, state: LakeState) -> Result<()> {
     let storage = &lake.shared.storage;
-    if let Some(problem) = log::disagreement(storage, state).await? {
+    if let Some(problem) = log::disagreement(storage, &state).await? {
         return Err(problem);
     }
     let (last, chains) = crate::recover::replay(storage).await?;

@@ -10,7 +10,7 @@ use roaring::RoaringTreemap;
 
 use crate::rows::{Rows, live, read_placed};
 use crate::sorter::{Mark, Marks};
-use crate::{Result, SnapshotFile, View};
+use crate::{Result, Snapshot, SnapshotFile, View};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Delta {
@@ -75,7 +75,34 @@ pub(crate) async fn having_ids(view: &View, rows: &Rows, ids: &RoaringTreemap) -
     Ok(found)
 }
 
+/// Where `now` has some rows of `then`. One that has been rewritten since is found by its id.
+pub(crate) async fn relocate(rows: &Rows, then: &Snapshot, now: &Snapshot) -> Result<Rows> {
+    let (view, mut found, mut moved) = (&now.view, Rows::new(), Rows::new());
+    for (file, positions) in rows {
+        let still = match now.file(file.file.id) {
+            Some(kept) => positions & live(view, kept).await?,
+            None => RoaringTreemap::new(),
+        };
+        moved.extend((still.len() < positions.len()).then(|| (file.clone(), positions - &still)));
+        found.extend((!still.is_empty()).then(|| (file.clone(), still)));
+    }
+    if !moved.is_empty() {
+        let elsewhere = difference(view, now.files(), then.files()).await?;
+        found.extend(having_ids(view, &elsewhere, &ids(view, &moved).await?).await?);
+    }
+    Ok(found)
+}
+
 impl Delta {
+    /// The rows in which two versions of a table differ by more than their place.
+    pub async fn net(view: &View, before: &Snapshot, after: &Snapshot) -> Result<Self> {
+        let mut delta = Self::between(view, before.files(), after.files()).await?;
+        if after.schema().can_read(before.schema()) {
+            delta.cancel(view, [&after.schema().relaxed(); 2], Sameness::IdAndValues).await?;
+        }
+        Ok(delta)
+    }
+
     /// By place alone: a row that has moved is both removed and added.
     pub async fn between(view: &View, before: &[SnapshotFile], after: &[SnapshotFile]) -> Result<Self> {
         Ok(Self { removed: difference(view, before, after).await?, added: difference(view, after, before).await? })

@@ -144,6 +144,8 @@ pub(crate) enum Cause {
     Column { column: String, problem: String },
     #[error("this transaction {ours}, but {theirs}")]
     Conflict { ours: String, theirs: String, read: Option<DatasetId> },
+    #[error("compaction keeps moving the rows that this transaction relies on")]
+    Moved(Vec<DatasetId>),
     #[error("cannot compute {version}")]
     Computation { version: String, source: BoxError },
 }
@@ -196,7 +198,7 @@ impl Error {
             | C::LabelTaken { .. } => ErrorKind::AlreadyExists,
             C::LeaseLapsed => ErrorKind::LeaseLapsed,
             C::UnknownOutcome(_) => ErrorKind::UnknownOutcome,
-            C::Conflict { .. } | C::MergeConflict { .. } => ErrorKind::Conflict,
+            C::Moved(_) | C::Conflict { .. } | C::MergeConflict { .. } => ErrorKind::Conflict,
             C::Computation { .. } => ErrorKind::Computation,
             _ => ErrorKind::Invalid,
         }

@@ -122,7 +122,7 @@ impl Lake {
     pub async fn publish(&self) -> Result<()> {
         self.shared.check_writable()?;
         let head = self.shared.catalog.read().await?.state().await?.head.commit;
-        publish::publish_through(&self.shared, head).await
+        Box::pin(publish::publish_through(&self.shared, head)).await
     }
 
     /// Publishes this handle's commits and gives up its lease, for all its clones.
@@ -183,7 +183,7 @@ impl Shared {
 
     async fn close(self: &Arc<Self>) -> Result<()> {
         // The heartbeat goes on until publishing, which writes under the lease, is done.
-        let published = publish::publish_own(self).await;
+        let published = Box::pin(publish::publish_own(self)).await;
         self.closed.send_replace(true);
         self.storage.finish_chores().await;
         if let Err(error) = self.lease.end().await {

@@ -136,7 +136,7 @@ impl LeaseKeeper {
         // After a pause, new work must not start on a lease that may be gone.
         let doubtful = self.current.lock().book.lock().doubtful;
         if doubtful.is_some_and(|doubtful| doubtful < self.environment.now()) {
-            self.renew().await?;
+            Box::pin(self.renew()).await?;
         }
         let term = self.current.lock().clone();
         let commit = {

@@ -30,15 +30,18 @@ mod cache;
 mod changes;
 mod check;
 mod commit;
+mod compact;
 mod conform;
 mod constraints;
 mod delta;
+mod erase;
 mod error;
 mod expressions;
 mod gc;
 mod lake;
 mod lease;
 mod lineage;
+mod maintain;
 mod materialize;
 mod options;
 mod place;
@@ -57,19 +60,25 @@ mod write;
 
 pub use changes::{ChangedRows, ColumnChange, Diff, RowChange};
 pub use check::{CheckReport, Problem};
+pub use compact::{CompactOptions, Compacted};
 pub use conform::{convert, evolve, float_digits, uuid_text};
+pub use depot_catalog::Job;
+#[doc(hidden)]
+pub use depot_catalog::{CatalogError, Interceptor, Moment};
 pub use depot_format::{
     BoundColumn, Branch, BranchId, ColumnStats, CommitId, Comparison, Compression, Constraint, Content, Dataset,
-    DatasetId, DatasetKind, DatasetName, Field, FieldId, FieldIds, FileStats, FormatError, Input, MAIN_BRANCH,
+    DatasetId, DatasetKind, DatasetName, Erasure, Field, FieldId, FieldIds, FileStats, FormatError, Input, MAIN_BRANCH,
     Namespace, PartitionField, PartitionValue, Pin, Predicate, Retention, Scalar, Schema, SchemaId, SettingInfo,
-    Settings, SortField, Stamp, Stored, Strength, Timestamp, Transform, Transformation, TransformationId, Type,
+    Settings, SortField, Stamp, Stored, Strength, Timestamp, Transform, Transformation, TransformationId, Type, Upkeep,
     Version, VersionNumber, check_label, units,
 };
+pub use erase::{EraseOptions, Erased};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use expressions::{Compiled, Evaluator};
 pub use gc::{GcOptions, GcReport, KeptVersion, VersionName};
 pub use lake::Lake;
 pub use lineage::Edge;
+pub use maintain::Maintainer;
 pub use materialize::{Computed, Engine, Materialized, Recipe};
 pub use options::{Event, Options};
 pub use read::FileReader;

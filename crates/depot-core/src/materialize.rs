@@ -80,7 +80,8 @@ impl Recipe {
         if let Some(lapsed) = Error::find(source.as_ref()).filter(|error| error.kind() == ErrorKind::LeaseLapsed) {
             return lapsed.clone();
         }
-        let failure = Fail { version: self.version.clone(), reason: describe(source.as_ref()) };
+        let failure =
+            Fail { view: self.view.clone(), version: self.version.clone(), reason: describe(source.as_ref()) };
         if !self.view.lake().is_read_only()
             && !self.version.is_pending()
             && let Err(error) = self.view.shared().commit(failure).await
@@ -212,8 +213,9 @@ async fn produce(recipe: Recipe, engine: &dyn Engine) -> Result<Option<Materiali
         Err(source) => return Err(recipe.fail(source).await),
     };
     let rows = written.rows();
-    let stored =
-        shared.commit(Store { version: recipe.version.clone(), written, digest, engine: engine.name() }).await?;
+    let stored = shared
+        .commit(Store { view: view.clone(), version: recipe.version.clone(), written, digest, engine: engine.name() })
+        .await?;
     if let Some(revision) = stored.filter(|revision| *revision > recipe.version.version.revision) {
         shared.environment.tell(|| Event::Revised { dataset: name.clone(), version: number, revision });
     }
@@ -244,6 +246,7 @@ async fn reread(staging: &mut Staging<'_>, found: &DatasetVersion) -> Result<Ver
 }
 
 struct Store {
+    view: View,
     version: DatasetVersion,
     written: Written,
     digest: Digest,
@@ -264,6 +267,7 @@ impl Operation for Store {
         if version.stored().is_some() {
             return Ok(None);
         }
+        self.view.refuse_erased(staging).await?;
         staging.check_leases(self.written.files.iter().filter_map(NewFile::lease).collect()).await?;
         let output = match version.transformation {
             Some(id) => staging.transformation(id).await?.output,
@@ -293,6 +297,7 @@ impl Operation for Store {
 }
 
 struct Fail {
+    view: View,
     version: DatasetVersion,
     reason: String,
 }
@@ -303,6 +308,8 @@ impl Operation for Fail {
 
     async fn stage(&self, staging: &mut Staging<'_>) -> Result<()> {
         let (mut version, failed) = (reread(staging, &self.version).await?, Content::Failed(self.reason.clone()));
+        // The reason may quote a value.
+        self.view.refuse_erased(staging).await?;
         if version.stored().is_none() && version.content != failed {
             version.content = failed;
             staging.put(Record::Version(version));
@@ -311,7 +318,10 @@ impl Operation for Fail {
     }
 }
 
-struct Evict(Selector);
+enum Evict {
+    Named(Selector),
+    Found(Box<DatasetVersion>),
+}
 
 #[async_trait]
 impl Operation for Evict {
@@ -319,7 +329,10 @@ impl Operation for Evict {
 
     async fn stage(&self, staging: &mut Staging<'_>) -> Result<Self::Output> {
         let now = staging.stamp.time;
-        let found = staging.finder().resolve(&self.0, now).await?;
+        let found = match self {
+            Evict::Named(selector) => staging.finder().resolve(selector, now).await?,
+            Evict::Found(found) => DatasetVersion { version: reread(staging, found).await?, ..found.as_ref().clone() },
+        };
         let id = found.version.transformation.ok_or_else(|| Cause::NotDerived(found.dataset.name.clone()))?;
         if found.version.stored().is_none() {
             return Ok(None);
@@ -346,6 +359,23 @@ impl Lake {
     /// Returns a stored derived version to announced, pinned or not. Garbage collection then deletes
     /// its files. Gives the version, unless it was not stored.
     pub async fn evict(&self, selector: &Selector) -> Result<Option<DatasetVersion>> {
-        self.commit(Evict(selector.clone())).await
+        self.commit(Evict::Named(selector.clone())).await
+    }
+
+    /// Computes stored derived versions again, in place of files that are damaged, and says how each went. All
+    /// are evicted first, since one may be the input of another.
+    pub async fn repair(
+        &self,
+        versions: &[DatasetVersion],
+        engine: Arc<dyn Engine>,
+    ) -> Result<Vec<(DatasetVersion, Result<()>)>> {
+        for version in versions {
+            self.commit(Evict::Found(Box::new(version.clone()))).await?;
+        }
+        let (view, mut outcomes) = (self.view().await?, Vec::new());
+        for version in versions {
+            outcomes.push((version.clone(), view.materialize(version, engine.clone()).await.map(drop)));
+        }
+        Ok(outcomes)
     }
 }

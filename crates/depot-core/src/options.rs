@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use depot_catalog::Interceptor;
 use depot_format::{DatasetName, Timestamp, VersionNumber};
 use object_store::ObjectStore;
 use parking_lot::Mutex;
@@ -39,6 +40,7 @@ pub struct Options {
     pub(crate) storage: Option<String>,
     pub(crate) storage_options: Vec<(String, String)>,
     pub(crate) store: Option<Arc<dyn ObjectStore>>,
+    pub(crate) interceptor: Option<Arc<dyn Interceptor>>,
     clock: Option<Clock>,
     seed: Option<u64>,
     listener: Option<Listener>,
@@ -77,6 +79,14 @@ impl Options {
     #[must_use]
     pub fn object_store(mut self, store: Arc<dyn ObjectStore>) -> Self {
         self.store = Some(store);
+        self
+    }
+
+    /// For Depot's own tests, and no promise.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn interceptor(mut self, interceptor: Arc<dyn Interceptor>) -> Self {
+        self.interceptor = Some(interceptor);
         self
     }
 

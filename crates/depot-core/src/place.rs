@@ -66,7 +66,7 @@ impl Place {
     }
 
     pub async fn open(&self, access: Access, options: &Options) -> Result<(Catalog, LakeState)> {
-        let catalog = Catalog::new(&self.catalog, access)?;
+        let catalog = Catalog::new(&self.catalog, access)?.intercepted(options.interceptor.clone());
         match catalog.open().await {
             Ok(state) => Ok((catalog, state)),
             Err(error) => Err(self.explain(error, options).await),

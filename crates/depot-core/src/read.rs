@@ -13,6 +13,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::arrow::parquet_to_arrow_schema;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
@@ -76,13 +77,7 @@ impl FileReader {
         }
         let (tail, checksums) = match object {
             None => (self.file.inlined.clone().unwrap_or_default(), None),
-            Some(object) => {
-                let tail = self.fetch(object, vec![Range { start: object.tail, end: object.bytes }]).await?.pop();
-                let tail = tail.unwrap_or_default();
-                let table =
-                    Table::from_tail(object, &tail).map_err(|error| shared.storage.unreadable(&object.key, error))?;
-                (tail, Some(table))
-            }
+            Some(object) => self.tail(object).await.map(|(tail, table)| (tail, Some(table)))?,
         };
         let metadata =
             decode(&tail, self.file.bytes(), &self.schema, self.file.stats()).map_err(|error| self.damaged(error))?;
@@ -91,6 +86,23 @@ impl FileReader {
             shared.caches.footers.insert(key, footer.clone());
         }
         Ok(self.footer.insert(footer).clone())
+    }
+
+    /// All the fields that a file in storage has, with the names that they had when it was written.
+    pub(crate) async fn stored_schema(&self) -> Result<Schema> {
+        let Some(object) = &self.file.file.object else { return Err(Cause::NotStored(self.file.name()).into()) };
+        let (tail, _) = self.tail(object).await?;
+        let stored = footer_of(&tail).and_then(ParquetMetaDataReader::decode_schema);
+        let stored = stored.and_then(|it| parquet_to_arrow_schema(&it, None)).map_err(|error| self.damaged(error))?;
+        Ok(Schema::new(stored.fields().iter().map(|field| Field::from_stored(field)).collect::<Result<_, _>>()?))
+    }
+
+    async fn tail(&self, object: &StoredObject) -> Result<(Bytes, Table)> {
+        let tail =
+            self.fetch(object, vec![Range { start: object.tail, end: object.bytes }]).await?.pop().unwrap_or_default();
+        let table = Table::from_tail(object, &tail)
+            .map_err(|error| self.view.shared().storage.unreadable(&object.key, error))?;
+        Ok((tail, table))
     }
 
     async fn read(&mut self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
@@ -141,12 +153,15 @@ impl AsyncFileReader for FileReader {
     }
 }
 
-fn decode(tail: &Bytes, size: u64, schema: &Schema, stats: &FileStats) -> Result<ParquetMetaData, ParquetError> {
+fn footer_of(tail: &[u8]) -> Result<&[u8], ParquetError> {
     let footer = tail.split_last_chunk::<8>().and_then(|(rest, [a, b, c, d, ..])| {
         rest.get(rest.len().checked_sub(u32::from_le_bytes([*a, *b, *c, *d]) as usize)?..)
     });
-    let footer = footer.ok_or_else(|| ParquetError::General("its footer is cut short".into()))?;
-    let written = ParquetMetaDataReader::decode_schema(footer)?;
+    footer.ok_or_else(|| ParquetError::General("its footer is cut short".into()))
+}
+
+fn decode(tail: &Bytes, size: u64, schema: &Schema, stats: &FileStats) -> Result<ParquetMetaData, ParquetError> {
+    let written = ParquetMetaDataReader::decode_schema(footer_of(tail)?)?;
     let named = rename(&written.root_schema_ptr(), &schema.all_fields())?;
     let options = ParquetMetaDataOptions::new().with_schema(Arc::new(SchemaDescriptor::new(named)));
     let mut reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);

@@ -1,7 +1,7 @@
 //! Pins, retention and settings: the commits that change what garbage collection keeps.
 
 use async_trait::async_trait;
-use depot_format::{DatasetKind, DatasetName, Key, Pin, Record, Retention, Settings, Strength, check_label};
+use depot_format::{DatasetKind, DatasetName, Key, Pin, Record, Retention, Settings, Strength, Upkeep, check_label};
 
 use crate::commit::{Operation, Staging};
 use crate::error::Cause;
@@ -24,12 +24,18 @@ impl Lake {
     /// Sets which versions a dataset retains.
     pub async fn retain(&self, name: &DatasetName, retention: Retention) -> Result<()> {
         self.line.refuse_unless_main("set retention")?;
-        self.commit(SetPolicy { name: name.clone(), retention: Some(retention), references: None }).await
+        self.commit(SetPolicy { name: name.clone(), retention: Some(retention), upkeep: None, references: None }).await
     }
 
     /// Sets whether the retention of a derived dataset holds its inputs.
     pub async fn set_references(&self, name: &DatasetName, references: Strength) -> Result<()> {
-        self.commit(SetPolicy { name: name.clone(), retention: None, references: Some(references) }).await
+        self.commit(SetPolicy { name: name.clone(), retention: None, upkeep: None, references: Some(references) }).await
+    }
+
+    /// Sets how maintenance treats a dataset.
+    pub async fn set_upkeep(&self, name: &DatasetName, upkeep: Upkeep) -> Result<()> {
+        self.line.refuse_unless_main("set a policy")?;
+        self.commit(SetPolicy { name: name.clone(), upkeep: Some(upkeep), retention: None, references: None }).await
     }
 
     /// Changes one of the lake's [`Settings`].
@@ -102,6 +108,7 @@ impl Operation for RemovePin {
 struct SetPolicy {
     name: DatasetName,
     retention: Option<Retention>,
+    upkeep: Option<Upkeep>,
     references: Option<Strength>,
 }
 
@@ -117,6 +124,7 @@ impl Operation for SetPolicy {
         let mut dataset = before.clone();
         dataset.retention = self.retention.unwrap_or(before.retention);
         dataset.references = self.references.unwrap_or(before.references);
+        dataset.upkeep = self.upkeep.unwrap_or(before.upkeep);
         if dataset != before {
             staging.adds_reference();
             staging.put(Record::Dataset(dataset));

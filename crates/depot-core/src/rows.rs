@@ -117,14 +117,9 @@ pub(crate) async fn deleted(view: &View, file: &SnapshotFile) -> Result<Arc<Roar
     let load = async || {
         let mut positions = file.withdrawn.as_deref().cloned().unwrap_or_default();
         for delete in &file.deletes {
-            let prefix = RowSelection::from_consecutive_ranges(
-                std::iter::once(0..delete.rows as usize),
-                delete.stats().rows as usize,
-            );
-            let mut batches = FileReader::new(view.clone(), delete.clone(), delete_schema(), None).select(prefix);
+            let mut batches = read_positions(view, delete);
             while let Some(batch) = batches.try_next().await? {
-                positions
-                    .extend(batch.column(0).as_primitive::<Int64Type>().values().iter().map(|it| it.cast_unsigned()));
+                positions.extend(batch);
             }
         }
         if positions.len() != file.rows - file.live_rows() || positions.max().is_some_and(|last| last >= file.rows) {
@@ -138,9 +133,25 @@ pub(crate) async fn deleted(view: &View, file: &SnapshotFile) -> Result<Arc<Roar
 }
 
 pub(crate) async fn live(view: &View, file: &SnapshotFile) -> Result<RoaringTreemap> {
+    Ok(range(0..file.rows) - &*deleted(view, file).await?)
+}
+
+pub(crate) fn range(positions: Range<u64>) -> RoaringTreemap {
     let mut all = RoaringTreemap::new();
-    all.insert_range(0..file.rows);
-    Ok(all - &*deleted(view, file).await?)
+    all.insert_range(positions);
+    all
+}
+
+/// The positions in a delete file, in the order in which it has them.
+pub(crate) fn read_positions(view: &View, delete: &SnapshotFile) -> BoxStream<'static, Result<Vec<u64>>> {
+    let prefix =
+        RowSelection::from_consecutive_ranges(std::iter::once(0..delete.rows as usize), delete.stats().rows as usize);
+    let batches = FileReader::new(view.clone(), delete.clone(), delete_schema(), None).select(prefix);
+    batches
+        .map_ok(|batch| {
+            batch.column(0).as_primitive::<Int64Type>().values().iter().map(|it| it.cast_unsigned()).collect()
+        })
+        .boxed()
 }
 
 /// Some rows of a table: files, and positions in each.

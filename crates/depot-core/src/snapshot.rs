@@ -8,12 +8,13 @@ use bytes::Bytes;
 use depot_catalog::Txn;
 use depot_format::{DataFile, Digest, FileId, FileStats, PartitionValue, Predicate, Schema, SchemaId};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use roaring::RoaringTreemap;
 use tokio::sync::OnceCell;
 
 use crate::error::Cause;
 use crate::read::FileReader;
+use crate::rows::{live, read_placed};
 use crate::write::inline;
 use crate::{DatasetVersion, Result, View};
 
@@ -107,30 +108,46 @@ impl SnapshotFile {
     }
 }
 
+/// A version, and its files.
+pub(crate) type Listed = (DatasetVersion, Arc<[SnapshotFile]>);
+
 impl View {
     /// The files of a version, or `None` if it is derived and not stored.
     pub async fn stored_snapshot(&self, version: &DatasetVersion) -> Result<Option<Snapshot>> {
         if version.is_pending() {
             return Box::pin(self.pending_snapshot(version)).await;
         }
-        self.explained(async {
-            let cache = &self.shared().caches.snapshots;
-            let key = |it: &DatasetVersion| (it.dataset.id, it.version.number, it.version.revision, it.layout);
-            if let Some(files) = version.version.stored().and_then(|_| cache.get(&key(version))) {
-                return self.snapshot_of(version.clone(), files).await.map(Some);
-            }
-            // Eviction and publishing change the files of a version, so these reads must see one commit.
-            let mut txn = self.shared().catalog.snapshot().await?;
-            let version = self.refresh(&mut txn, version).await?;
-            if version.version.stored().is_none() {
-                return Ok(None);
-            }
-            let files = load_files(&mut txn, &version).await?;
-            drop(txn);
-            cache.insert(key(&version), files.clone());
-            self.snapshot_of(version, files).await.map(Some)
-        })
-        .await
+        let kept = {
+            let mut seen = self.seen();
+            seen.datasets.insert(version.dataset.id);
+            seen.files.get(&version.key()).cloned()
+        };
+        let mut found = if kept.is_some() { kept } else { self.explained(self.stored_files(version)).await? };
+        let seen_at = self.line().fork().filter(|_| version.version.branch != self.line().id()).unwrap_or(self.head());
+        if version.version.transformation.is_none() && version.version.was_newest_at(seen_at.commit) {
+            found = found.map(|found| self.seen().files.entry(version.key()).or_insert(found).clone());
+        }
+        let Some((stored, files)) = found else { return Ok(None) };
+        self.explained(self.snapshot_of(DatasetVersion { dataset: version.dataset.clone(), ..stored }, files))
+            .await
+            .map(Some)
+    }
+
+    async fn stored_files(&self, version: &DatasetVersion) -> Result<Option<Listed>> {
+        let cache = &self.shared().caches.snapshots;
+        let key = |it: &DatasetVersion| (it.dataset.id, it.version.number, it.version.revision, it.layout);
+        if let Some(files) = version.version.stored().and_then(|_| cache.get(&key(version))) {
+            return Ok(Some((version.clone(), files)));
+        }
+        // Eviction, compaction and publishing change the files of a version, so these reads must see one commit.
+        let mut txn = self.shared().catalog.snapshot().await?;
+        let version = self.refresh(&mut txn, version).await?;
+        if version.version.stored().is_none() {
+            return Ok(None);
+        }
+        let files = load_files(&mut txn, &version).await?;
+        cache.insert(key(&version), files.clone());
+        Ok(Some((version, files)))
     }
 
     /// The files of a version that is stored.
@@ -151,6 +168,17 @@ impl View {
     }
 }
 
+/// The first `rows` rows of a file, ready to be read.
+pub(crate) async fn load_file(txn: &mut Txn, mut file: DataFile, rows: u64) -> Result<SnapshotFile> {
+    let mut inlined = None;
+    if file.object.is_none() {
+        let batch = inline::load(txn, file.id, rows).await?;
+        file.stats = FileStats::of(&batch);
+        inlined = Some(inline::to_parquet(&batch)?);
+    }
+    Ok(SnapshotFile::new(file, rows, inlined))
+}
+
 pub(crate) async fn load_files(txn: &mut Txn, found: &DatasetVersion) -> Result<Arc<[SnapshotFile]>> {
     let version = &found.version;
     let mut entries = txn.entries_at(version.dataset, version.branch, version.number).await?;
@@ -160,14 +188,8 @@ pub(crate) async fn load_files(txn: &mut Txn, found: &DatasetVersion) -> Result<
     let mut files = Vec::with_capacity(entries.len());
     for entry in entries {
         let file = records.remove(&entry.file).filter(|file| file.stats.rows >= entry.rows);
-        let mut file = file.ok_or_else(|| Cause::Inconsistent(format!("file {} of {found} is missing", entry.file)))?;
-        let mut inlined = None;
-        if file.object.is_none() {
-            let batch = inline::load(txn, file.id, entry.rows).await?;
-            file.stats = FileStats::of(&batch);
-            inlined = Some(inline::to_parquet(&batch)?);
-        }
-        files.push(SnapshotFile::new(file, entry.rows, inlined));
+        let file = file.ok_or_else(|| Cause::Inconsistent(format!("file {} of {found} is missing", entry.file)))?;
+        files.push(load_file(txn, file, entry.rows).await?);
     }
     let (deletes, mut files): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.file.target.is_some());
     for delete in deletes {
@@ -238,6 +260,14 @@ impl Snapshot {
         FileReader::new(self.view.clone(), file.clone(), self.schema.clone(), self.schema_id)
     }
 
+    /// The rows of one file and their positions, by which a [`RowEditor`](crate::RowEditor) knows them.
+    pub fn rows_of(&self, file: &SnapshotFile) -> BoxStream<'static, Result<(Vec<u64>, RecordBatch)>> {
+        let (view, file, schema) = (self.view.clone(), file.clone(), self.schema.clone());
+        let start =
+            async move { live(&view, &file).await.map(|positions| read_placed(&view, &file, &schema, &positions)) };
+        start.try_flatten_stream().map_ok(|placed| (placed.positions, placed.batch)).boxed()
+    }
+
     /// All the rows, without an engine.
     pub fn batches(&self) -> BoxStream<'static, Result<RecordBatch>> {
         let snapshot = self.clone();
@@ -257,7 +287,9 @@ impl Snapshot {
         }
         self.view.lake().publish().await?;
         let version = self.view.refresh(&mut self.view.connect().await?, &self.version).await?;
-        self.view.snapshot(&version).await
+        let found = self.view.explained(self.view.stored_files(&version)).await?;
+        let (version, files) = found.ok_or_else(|| Cause::NotStored(version.to_string()))?;
+        self.view.snapshot_of(version, files).await
     }
 }
 

@@ -1,5 +1,6 @@
 //! A lake as of one commit.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use depot_catalog::{DatasetRow, LakeState, Txn};
@@ -8,11 +9,15 @@ use depot_format::{
     TransformationId, Version, VersionNumber,
 };
 
+use parking_lot::{Mutex, MutexGuard};
+
 use crate::branch::Line;
+use crate::commit::Staging;
 use crate::error::Cause;
 use crate::lake::Shared;
 use crate::lease::Hold;
 use crate::select::{Finder, Origin};
+use crate::snapshot::Listed;
 use crate::transaction::Overlay;
 use crate::{At, DatasetVersion, Error, ErrorKind, Event, Lake, Result, Selector, Transaction};
 
@@ -28,6 +33,16 @@ struct Inner {
     lake: Lake,
     hold: Hold,
     state: LakeState,
+    seen: Mutex<Seen>,
+}
+
+/// What has been read through a view.
+#[derive(Debug, Default)]
+pub(crate) struct Seen {
+    pub datasets: BTreeSet<DatasetId>,
+    /// The files of the newest versions of tables. A transaction names rows by their places in these, so they must
+    /// stay the same whatever is compacted meanwhile.
+    pub files: HashMap<(DatasetId, VersionNumber), Listed>,
 }
 
 /// A dataset and its newest version.
@@ -75,7 +90,7 @@ impl HistoryEntry {
 
 impl View {
     pub(crate) fn new(lake: Lake, hold: Hold, state: LakeState) -> Self {
-        Self(Arc::new(Inner { lake, hold, state }), None)
+        Self(Arc::new(Inner { lake, hold, state, seen: Mutex::default() }), None)
     }
 
     pub fn lake(&self) -> &Lake {
@@ -104,6 +119,25 @@ impl View {
     #[must_use]
     pub fn committed(&self) -> View {
         Self(self.0.clone(), None)
+    }
+
+    pub(crate) fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.0.seen.lock()
+    }
+
+    /// Refuses a write that may carry rows which were read here, and have been erased since.
+    pub(crate) async fn refuse_erased(&self, staging: &mut Staging<'_>) -> Result<()> {
+        let read = if staging.state.head == self.head() { BTreeSet::new() } else { self.seen().datasets.clone() };
+        for id in read {
+            if let Some(dataset) = staging.dataset(id).await?
+                && let Some(commit) = dataset.erased.filter(|commit| *commit > self.head().commit)
+            {
+                let (ours, theirs) =
+                    (format!("read {}", dataset.name), format!("commit {commit} has erased rows of it"));
+                return Err(Cause::Conflict { ours, theirs, read: None }.into());
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn line(&self) -> &Line {

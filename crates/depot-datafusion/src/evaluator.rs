@@ -7,10 +7,11 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable, Volatility};
-use depot_core::{BoxError, Compiled, Evaluator, Field, Timestamp};
+use depot_core::{BoxError, Compiled, EraseOptions, Evaluator, Field, Timestamp};
 
 use crate::plain_error;
-use crate::sql::columns::{default_of, parse_expr};
+use crate::sql::columns::{default_of, named_in, parse_expr, parse_expr_from};
+use crate::sql::parse::{lower_case, tokenize};
 use crate::sql::plan::Planner;
 
 /// Lets a lake enforce checks and fill in defaults. A [`Session`](crate::Session) and
@@ -18,6 +19,12 @@ use crate::sql::plan::Planner;
 #[derive(Debug, Default, Clone, Copy)]
 #[non_exhaustive]
 pub struct SqlEvaluator;
+
+/// The options that erase the rows which meet a SQL condition, for [`depot_core::Lake::erase`].
+pub fn erase_where(condition: &str) -> Result<EraseOptions> {
+    let condition = parse_expr_from(lower_case(tokenize(condition)?))?;
+    Ok(EraseOptions::new(condition.to_string(), named_in(&condition)))
+}
 
 /// Whether an expression calls a function that is at least this changeable.
 fn calls(expr: &Expr, least: Volatility) -> Result<bool> {

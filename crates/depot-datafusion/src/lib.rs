@@ -49,6 +49,6 @@ pub use catalog::{LakeCatalog, register};
 pub use changes::diff_rows;
 pub use engine::SqlEngine;
 pub use error::plain_error;
-pub use evaluator::SqlEvaluator;
+pub use evaluator::{SqlEvaluator, erase_where};
 pub use session::{CommitOptions, DeriveOptions, Output, Session};
 pub use sql::split::Splitter;

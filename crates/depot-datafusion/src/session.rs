@@ -125,7 +125,7 @@ impl Session {
         let (mut rows, mut owns_transaction) = (Vec::new(), false);
         for statement in Splitter::split(text) {
             owns_transaction |= self.open.is_none();
-            let outcome = match self.execute(&statement).await {
+            let outcome = match Box::pin(self.execute(&statement)).await {
                 Ok(Output::Rows(stream)) => stream.try_collect().await,
                 outcome => outcome.map(|_| Vec::new()),
             };

@@ -31,8 +31,7 @@ pub(crate) const FUNCTIONS: [(&str, &str); 8] = [
     ("downstream", "'name'"),
 ];
 
-const TABLES: &str =
-    "branches, columns, constraints, datasets, details, files, lineage, namespaces, pins, settings and versions";
+const TABLES: &str = "branches, columns, constraints, datasets, details, erasures, files, jobs, lineage, namespaces, pins, settings and versions";
 
 /// `None` if the statement means some other table.
 pub(crate) async fn table(
@@ -81,6 +80,8 @@ async fn system(view: &View, table: &str) -> Result<RecordBatch> {
         "constraints" => listings::constraints(&Details::all(view).await?),
         "pins" => listings::pins(view).await,
         "branches" => listings::branches(view).await,
+        "jobs" => listings::jobs(&view.jobs().await.in_lake()?),
+        "erasures" => listings::erasures(view).await,
         "settings" => listings::settings(view),
         "namespaces" => Columns::of(&view.namespaces().await.in_lake()?)
             .text("namespace", |it| &it.name)

@@ -49,6 +49,27 @@ impl Schema {
 }
 
 impl Field {
+    /// The field of a file that Depot wrote, with the ids and the nullability that it has there.
+    pub fn from_stored(stored: &ArrowField) -> Result<Self, FormatError> {
+        let id = stored.metadata().get(FIELD_ID_KEY).and_then(|id| id.parse().ok());
+        let id = FieldId(id.ok_or_else(|| FormatError::Malformed(format!("field {:?} has no id", stored.name())))?);
+        let part = |field: &ArrowField| Self::from_stored(field).map(Box::new);
+        let kind = match stored.data_type() {
+            DataType::Struct(parts) => {
+                Type::Struct(parts.iter().map(|it| Self::from_stored(it)).collect::<Result<_, _>>()?)
+            }
+            DataType::List(element) => Type::List(part(element)?),
+            DataType::Map(pair, _)
+                if let DataType::Struct(parts) = pair.data_type()
+                    && parts.len() == 2 =>
+            {
+                Type::Map { key: part(&parts[0])?, value: part(&parts[1])? }
+            }
+            _ => Self::from_arrow(stored)?.kind,
+        };
+        Ok(Self::new(id, stored.name(), kind, stored.is_nullable()))
+    }
+
     /// The Arrow field of a top-level column. Its text and binary are views, which scan faster.
     pub fn to_arrow(&self, ids: FieldIds) -> ArrowField {
         let field = self.to_nested_arrow(ids);

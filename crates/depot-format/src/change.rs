@@ -10,8 +10,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Binding, Branch, BranchId, CommitId, Dataset, DatasetId, DatasetName, Entry, FileId, Member, Namespace, Pin,
-    Producer, SchemaId, SchemaRecord, Settings, Transformation, TransformationId, Version, VersionNumber,
+    Binding, Branch, BranchId, CommitId, Dataset, DatasetId, DatasetName, Entry, Erasure, FileId, Member, Namespace,
+    Pin, Producer, SchemaId, SchemaRecord, Settings, Transformation, TransformationId, Version, VersionNumber,
 };
 
 /// One fact about a lake.
@@ -24,6 +24,7 @@ pub enum Record {
     Producer(Producer),
     Branch(Branch),
     Member(Member),
+    Erasure(Erasure),
     Dataset(Dataset),
     Schema(SchemaRecord),
     Transformation(Arc<Transformation>),
@@ -42,6 +43,7 @@ pub enum Key {
     Producer { name: String },
     Branch { id: BranchId },
     Member { branch: BranchId, dataset: DatasetId },
+    Erasure { commit: CommitId },
     Dataset { id: DatasetId },
     Schema { dataset: DatasetId, id: SchemaId },
     Transformation { dataset: DatasetId, id: TransformationId },
@@ -64,6 +66,7 @@ impl Record {
             Record::Producer(it) => Key::Producer { name: it.name.clone() },
             Record::Branch(it) => Key::Branch { id: it.id },
             Record::Member(it) => Key::Member { branch: it.branch, dataset: it.dataset },
+            Record::Erasure(it) => Key::Erasure { commit: it.stamp.commit },
             Record::Dataset(it) => Key::Dataset { id: it.id },
             Record::Schema(it) => Key::Schema { dataset: it.dataset, id: it.id },
             Record::Transformation(it) => Key::Transformation { dataset: it.dataset, id: it.id },
@@ -82,7 +85,8 @@ impl Key {
             | Key::Binding { .. }
             | Key::Producer { .. }
             | Key::Branch { .. }
-            | Key::Member { .. } => Scope(0),
+            | Key::Member { .. }
+            | Key::Erasure { .. } => Scope(0),
             Key::Dataset { id: dataset }
             | Key::Schema { dataset, .. }
             | Key::Transformation { dataset, .. }

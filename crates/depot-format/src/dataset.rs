@@ -128,6 +128,45 @@ pub struct Dataset {
     pub dropped: Option<CommitId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upkeep: Upkeep,
+    /// The last commit that moved rows of its versions to other files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rewritten: Option<CommitId>,
+    /// The last commit that erased rows from it, or from something that it is computed from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erased: Option<CommitId>,
+}
+
+/// How maintenance treats a dataset.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Upkeep {
+    /// It is compacted only when someone asks for that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub manual_compaction: bool,
+    /// In place of the lake's `evict_after`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evict_after_millis: Option<u64>,
+}
+
+/// The audit of an erasure. It holds neither the values nor the condition, which has them too.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Erasure {
+    pub stamp: Stamp,
+    pub author: String,
+    pub name: DatasetName,
+    /// The columns that the condition named.
+    pub columns: Vec<String>,
+    /// How many row ids it removed.
+    pub rows: u64,
+    /// The datasets whose metadata may have held the values.
+    pub datasets: Vec<DatasetId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// When the last object and catalog page that may have held them was gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished: Option<Timestamp>,
 }
 
 impl Dataset {
@@ -147,6 +186,9 @@ impl Dataset {
             frozen: None,
             dropped: None,
             comment: None,
+            upkeep: Upkeep::default(),
+            rewritten: None,
+            erased: None,
         }
     }
 }

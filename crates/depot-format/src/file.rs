@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BranchId, DatasetId, FileId, FileStats, ObjectKey, PartitionField, Scalar, SchemaId, VersionNumber};
+use crate::{
+    BranchId, DatasetId, FieldId, FileId, FileStats, ObjectKey, PartitionField, Scalar, SchemaId, VersionNumber,
+};
 
 /// A Parquet object in storage, with what is needed to verify it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -37,6 +39,9 @@ pub struct DataFile {
     pub first_row_id: i64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub partition: Vec<PartitionValue>,
+    /// The columns by whose Z-order its rows were arranged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub zorder: Vec<FieldId>,
     pub stats: FileStats,
 }
 

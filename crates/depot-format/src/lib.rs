@@ -32,8 +32,8 @@ pub use arrow_types::{FIELD_ID_KEY, FieldIds};
 pub use branch::{Branch, MAIN_BRANCH, Member, Standing};
 pub use change::{Change, ChangeSet, Key, Record, Scope};
 pub use dataset::{
-    Binding, BoundColumn, Dataset, DatasetKind, Input, Language, Namespace, Pin, Producer, Retention, SchemaRecord,
-    Strength, Transformation,
+    Binding, BoundColumn, Dataset, DatasetKind, Erasure, Input, Language, Namespace, Pin, Producer, Retention,
+    SchemaRecord, Strength, Transformation, Upkeep,
 };
 pub use digest::{Digest, row_hashes};
 pub use error::FormatError;

@@ -129,6 +129,22 @@ impl TestLake {
         Lake::open_with(&self.location, self.options.clone().clock(move || now)).await.unwrap()
     }
 
+    /// Another handle. When it first reports progress in `task`, it waits for this lake's session to run `script`.
+    pub async fn open_interrupted(&mut self, task: &'static str, script: &'static str) -> Lake {
+        let session = std::sync::Mutex::new(Some(std::mem::replace(&mut self.session, Session::new(&self.lake))));
+        let options = self.options.clone().on_event(move |event| {
+            if matches!(event, depot_core::Event::Progress { task: reported, .. } if *reported == task)
+                && let Some(mut session) = session.lock().unwrap().take()
+            {
+                tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(session.sql(script)))
+                    .unwrap();
+            }
+        });
+        let lake = Lake::open_with(&self.location, options).await.unwrap();
+        lake.set_evaluator(Arc::new(depot_datafusion::SqlEvaluator::default()));
+        lake
+    }
+
     pub async fn reopen(&mut self) {
         self.lake.close().await.unwrap();
         self.lake = self.open().await;

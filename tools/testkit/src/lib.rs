@@ -5,13 +5,13 @@
 
 #![expect(clippy::unwrap_used, reason = "this code runs only inside tests, where a failure should stop the test")]
 
+mod bucket;
 mod postgres;
-mod s3;
 
 use std::io::Write;
 
+pub use bucket::Bucket;
 pub use postgres::Postgres;
-pub use s3::S3;
 
 /// Reports that the running test is skipped.
 pub fn skip(reason: &str) {

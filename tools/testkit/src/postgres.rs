@@ -1,6 +1,6 @@
 //! A throwaway PostgreSQL server on 127.0.0.1.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -8,8 +8,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// Runs as the server's user. It stops the server when its standard input closes, which happens
-/// however the test process ends.
+/// Runs as the server's user. It restarts the server for each line of its standard input, and stops it when
+/// that closes, which happens however the test process ends.
 const SUPERVISOR: &str = r#"
 bin=$1 dir=$2/pg port=$3 tls=$4
 mkdir "$dir" && cd "$dir" || exit 1
@@ -28,7 +28,9 @@ if [ "$tls" = on ]; then
 fi
 "$bin/pg_ctl" -D data -w -l log -o "$options" start >/dev/null 2>&1 </dev/null || { cat log; exit 1; }
 echo ready
-read -r _
+while read -r _; do
+    "$bin/pg_ctl" -D data -w -l log -m immediate restart >/dev/null 2>&1 </dev/null && echo ready
+done
 "#;
 
 /// A running server. It stops when this is dropped, or with the process.
@@ -52,7 +54,7 @@ impl Postgres {
         Some(SHARED.get_or_init(|| Self::start(programs, "off", "off")))
     }
 
-    /// A server that syncs its commits, for benchmarks.
+    /// A server of the caller's own, which syncs its commits.
     pub fn durable() -> Option<Postgres> {
         Some(Self::start(programs()?, "off", "on"))
     }
@@ -85,11 +87,12 @@ impl Postgres {
             .spawn()
             .unwrap();
         let mut said = Vec::new();
-        let mut lines = BufReader::new(supervisor.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let mut lines = BufReader::new(supervisor.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
         let is_ready = lines.any(|line| {
             said.push(line);
             said.last().is_some_and(|line| line == "ready")
         });
+        drop(lines);
         let server = Self { supervisor, programs, folder, port, databases: AtomicU32::new(0) };
         assert!(is_ready, "PostgreSQL did not start:\n{}", said.join("\n"));
         server
@@ -102,10 +105,19 @@ impl Postgres {
         self.url(&name)
     }
 
-    /// Runs SQL in the database at `url`.
-    pub fn execute(&self, url: &str, sql: &str) {
-        let done = Command::new(self.programs.join("psql")).args(["-X", "-d", url, "-c", sql]).output().unwrap();
+    /// Runs SQL in the database at `url`, and gives its rows.
+    pub fn execute(&self, url: &str, sql: &str) -> String {
+        let done = Command::new(self.programs.join("psql")).args(["-XAt", "-d", url, "-c", sql]).output().unwrap();
         assert!(done.status.success(), "{sql}: {}", String::from_utf8_lossy(&done.stderr));
+        String::from_utf8(done.stdout).unwrap()
+    }
+
+    /// Ends the server as a crash would, and starts it again.
+    pub fn crash_and_restart(&mut self) {
+        self.supervisor.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        let mut answer = String::new();
+        BufReader::new(self.supervisor.stdout.as_mut().unwrap()).read_line(&mut answer).unwrap();
+        assert_eq!(answer, "ready\n");
     }
 
     pub fn port(&self) -> u16 {

@@ -12,10 +12,24 @@ pub struct Args {
     /// Also read every byte against its checksum
     #[arg(long)]
     deep: bool,
+    /// Compute again the derived versions whose files are damaged
+    #[arg(long)]
+    repair: bool,
 }
 
 pub async fn run(app: &App, args: Args) -> Result<()> {
-    let report = app.lake().await?.check(args.deep).await?;
+    let lake = app.lake().await?;
+    let mut report = lake.check(args.deep).await?;
+    if args.repair && !report.repairable.is_empty() {
+        for (version, outcome) in lake.repair(&report.repairable, app.session().await?.engine()).await? {
+            app.progress.note(&match outcome {
+                Ok(()) => format!("Computed {version} again"),
+                Err(error) => format!("Warning: {}", crate::report::messages(&error).join(": ")),
+            });
+        }
+        lake.publish().await?;
+        report = lake.check(args.deep).await?;
+    }
     let (datasets, versions, files) =
         (count(report.datasets, "dataset"), count(report.versions, "version"), count(report.files, "file"));
     let verdict = if report.problems.is_empty() {
@@ -26,21 +40,23 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
     let sentence = format!("Checked {datasets}, {versions} and {files} ({}): {verdict}", format_size(report.bytes));
     let rows = Columns::of(&report.problems)
         .maybe_text("dataset", |it| it.dataset.as_ref())
-        .text("problem", |it| &it.description);
+        .text("problem", |it| &it.description)
+        .text("advice", |it| it.advice);
     app.outcome(&sentence, rows.finish()?).await?;
     if report.unpublished > 0 {
         app.progress.note(&format!("Note: not yet published to storage: {}", count(report.unpublished, "commit")));
+    }
+    if let Some(first) = report.orphans.first() {
+        let (files, size) = (count(report.orphans.len() as u64, "orphaned file"), format_size(report.orphan_bytes));
+        app.progress.note(&format!("Note: {files} ({size}), such as {first}; `depot gc` deletes them"));
     }
     if report.problems.is_empty() {
         return Ok(());
     }
     let line = |it: &depot_core::Problem| {
-        format!("\n  {}{}", it.dataset.as_ref().map(|name| format!("{name}: ")).unwrap_or_default(), it.description)
+        let name = it.dataset.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        format!("\n  {name}{}\n    {}", it.description, it.advice)
     };
-    let hint = "restore damaged files from a backup; a derived version can be evicted and computed again";
-    Err(Refusal::new(
-        format!("the lake is damaged:{}", report.problems.iter().map(line).collect::<String>()),
-        Some(hint),
-    )
-    .into())
+    Err(Refusal::new(format!("the lake is damaged:{}", report.problems.iter().map(line).collect::<String>()), None)
+        .into())
 }

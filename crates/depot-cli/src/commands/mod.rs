@@ -22,10 +22,12 @@ macro_rules! commands {
 
 mod branch;
 mod check;
+mod compact;
 mod config;
 mod demo;
 mod derive;
 mod diff;
+mod erase;
 mod evict;
 mod files;
 mod gc;
@@ -33,10 +35,12 @@ mod ingest;
 mod init;
 mod lineage;
 mod ls;
+mod maintain;
 mod materialize;
 mod migrate;
 mod pin;
 mod pins;
+mod policy;
 mod recover;
 mod retain;
 mod shell;
@@ -51,13 +55,18 @@ commands! {
     Derive => derive, Materialize => materialize, Evict => evict,
     Ls => ls, Show => show, Versions => versions, Lineage => lineage, Files => files, Diff => diff,
     Branch => branch, Pin => pin, Unpin => unpin, Pins => pins, Retain => retain,
-    Gc => gc, Check => check, Recover => recover, Migrate => migrate,
+    Maintain => maintain, Policy => policy, Compact => compact, Gc => gc, Erase => erase, Check => check, Recover => recover, Migrate => migrate,
 }
 
 impl Command {
-    /// Whether it is the shell, where Ctrl-C ends a statement and not the process.
+    /// Whether Ctrl-C is its own to handle: in the shell it ends a statement, and for a service it is no failure.
     pub fn is_interactive(&self) -> bool {
-        matches!(self, Command::Sql(args) if args.is_shell())
+        matches!(self, Command::Sql(args) if args.is_shell()) || matches!(self, Command::Maintain(_))
+    }
+
+    /// What it logs unless `DEPOT_LOG` says.
+    pub fn log_filter(&self) -> &'static str {
+        if matches!(self, Command::Maintain(_)) { "depot=info,depot_core=info" } else { "off" }
     }
 }
 

@@ -34,6 +34,8 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         ("Frozen", dataset.frozen.clone()),
         ("Retention", Some(dataset.retention.to_string())),
         ("References", transformation.map(|_| dataset.references.to_string())),
+        ("Compaction", dataset.upkeep.manual_compaction.then(|| "manual".to_owned())),
+        ("Evict after", details.evict_after()),
         ("Columns", joined(details.columns(), "\n")),
         ("Constraints", joined(details.constraints(), "\n")),
         ("Partitioned", joined(schema.partitioning_texts(), ", ")),

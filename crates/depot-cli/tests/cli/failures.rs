@@ -54,6 +54,54 @@ fn a_piped_statement_runs_as_it_arrives_and_its_commit_survives_a_kill() {
     assert_eq!(terminal.run("depot --format jsonl sql 'SELECT n FROM t'"), line);
 }
 
+fn signal(terminal: &Terminal, process: &std::process::Child, name: &str) {
+    terminal.run(&format!("kill -{name} {}", process.id()));
+}
+
+#[test]
+fn a_writer_that_is_suspended_past_its_lease_cannot_commit() {
+    let terminal = Terminal::new();
+    terminal.run("depot init; depot config lease 1s; depot sql 'CREATE TABLE t (n BIGINT)'");
+    let mut command = terminal.command("exec depot --format jsonl sql");
+    let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut input = process.stdin.take().unwrap();
+    writeln!(input, "BEGIN; INSERT INTO t SELECT * FROM range(5000); SELECT 1 AS written;").unwrap();
+    BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    assert_eq!(data_files(&terminal), 1);
+    // Stopped in the middle of a heartbeat, it would hold a lock on the leases. Then it is tried again.
+    while data_files(&terminal) > 0 {
+        signal(&terminal, &process, "STOP");
+        terminal.try_run("sleep 1.2; timeout 10 depot gc --grace 0s");
+        signal(&terminal, &process, "CONT");
+    }
+    writeln!(input, "COMMIT;").unwrap();
+    drop(input);
+    let outcome = process.wait_with_output().unwrap();
+    assert!(
+        outcome.status.code() == Some(1) && String::from_utf8_lossy(&outcome.stderr).contains("lease"),
+        "{outcome:?}"
+    );
+    assert_eq!(
+        terminal.run("depot check --deep >&2 && depot --format csv sql 'SELECT count(*) AS n FROM t'"),
+        "n\n0\n"
+    );
+}
+
+#[test]
+fn maintenance_starts_at_once_and_stops_cleanly() {
+    let terminal = Terminal::new();
+    let inserts = "INSERT INTO t VALUES (1);".repeat(8);
+    terminal.run(&format!("depot init; depot config inline_rows 0; depot sql 'CREATE TABLE t (n INT); {inserts}'"));
+    let mut process = terminal.command("exec depot maintain --every 1d").stderr(Stdio::piped()).spawn().unwrap();
+    let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(log.any(|line| line.contains("compact") && line.contains("main.t")));
+    signal(&terminal, &process, "TERM");
+    assert!(process.wait().unwrap().success() && log.any(|line| line.contains("stopping")));
+    // Its lease is gone, or the old files would have to wait.
+    terminal.run("depot gc --grace 0s");
+    assert_eq!(data_files(&terminal), 1);
+}
+
 #[test]
 fn the_demo_runs_on_postgres() {
     let Some(server) = depot_testkit::Postgres::shared() else { return };

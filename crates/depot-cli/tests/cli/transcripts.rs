@@ -56,6 +56,33 @@ fn main_job() {
 }
 
 #[test]
+fn upkeep() {
+    let shown = Terminal::new().transcript(
+        r#"
+        depot init
+        depot sql "CREATE TABLE t AS VALUES (1, 'ana'), (2, 'bo'); CREATE MATERIALIZED VIEW d AS SELECT count(*) AS n FROM t"
+        depot sql "INSERT INTO t VALUES (3, 'cy'); DELETE FROM t WHERE column1 = 1; SELECT * FROM d"
+        depot compact --format csv | cut -d, -f1,6
+        depot compact t
+        depot compact d
+        depot compact t --zorder nothing
+        depot policy t --compaction manual
+        depot policy d --evict-after 1h
+        depot policy d --compaction auto
+        depot pin t@1 --label paper
+        depot erase t --where "column2 = 'bo'" --dry-run
+        depot erase t --where "column2 = 'bo'" -m "request 7"
+        depot erase d --where "n = 2"
+        depot sql "SELECT dataset, rows, message, finished, (SELECT n FROM d) AS n FROM system.erasures"
+        rm "$(depot files d --format csv | tail -n 1 | cut -d, -f1)"; depot check 2>&1 | sed 's/data.[^ ]*parquet/FILE/; s/ (.*B)//'
+        depot check --repair
+        depot maintain --once --format csv 2>/dev/null | cut -d, -f3,6
+        "#,
+    );
+    insta::assert_snapshot!(shown);
+}
+
+#[test]
 fn formats() {
     let terminal = Terminal::new();
     let query = "SELECT 1 AS n, 2.5 AS f, 'NaN'::DOUBLE AS nan, 1.50::DECIMAL(4, 2) AS d, NULL AS nothing, '' AS empty,

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use depot_catalog::{CatalogError, LakeState, Txn};
-use depot_format::{CommitId, Token};
+use depot_format::{CommitId, DatasetId, Token};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -24,6 +24,8 @@ use crate::publish::log;
 use crate::{Error, Result};
 
 const LARGEST_GROUP: usize = 256;
+/// While a collection has the turn on this, which is no dataset, commits that add a reference wait.
+pub(crate) const REFERENCES: DatasetId = DatasetId(0);
 
 /// A change to a lake.
 #[async_trait]
@@ -62,7 +64,12 @@ trait Queued: Send {
 struct Request<O: Operation> {
     operation: O,
     outcome: Option<Result<O::Output>>,
-    reply: oneshot::Sender<Result<O::Output>>,
+    reply: oneshot::Sender<Reply<O>>,
+}
+
+enum Reply<O: Operation> {
+    Done(Result<O::Output>),
+    Deferred(O),
 }
 
 #[async_trait]
@@ -70,25 +77,37 @@ impl<O: Operation> Queued for Request<O> {
     async fn stage(&mut self, staging: &mut Staging<'_>) -> Result<bool> {
         match self.operation.stage(staging).await {
             Err(error) if matches!(error.cause(), Cause::Catalog(_)) => Err(error),
+            Ok(_) if staging.has_added_reference() && staging.shared.is_turn_taken(REFERENCES).await? => Ok(false),
             outcome => Ok(self.outcome.insert(outcome).is_ok()),
         }
     }
 
     fn finish(self: Box<Self>, group: Result<()>) {
         let Self { operation, outcome, reply } = *self;
+        let Some(outcome) = group.err().map(Err).or(outcome) else {
+            return drop(reply.send(Reply::Deferred(operation)));
+        };
         // What the operation holds is released before its caller goes on.
         drop(operation);
-        if let Some(outcome) = group.err().map(Err).or(outcome) {
-            drop(reply.send(outcome));
-        }
+        drop(reply.send(Reply::Done(outcome)));
     }
 }
 
 impl Shared {
-    pub async fn commit<O: Operation>(self: &Arc<Self>, operation: O) -> Result<O::Output> {
+    pub async fn commit<O: Operation>(self: &Arc<Self>, mut operation: O) -> Result<O::Output> {
+        loop {
+            match self.submit(operation).await? {
+                Reply::Done(outcome) => return outcome,
+                Reply::Deferred(again) => operation = again,
+            }
+            self.give_way(REFERENCES).await?;
+        }
+    }
+
+    async fn submit<O: Operation>(self: &Arc<Self>, operation: O) -> Result<Reply<O>> {
         self.check_writable()?;
         if operation.has_objects() {
-            log::verify(self).await?;
+            Box::pin(log::verify(self)).await?;
         }
         let (runtime, (reply, answer)) = (depot_catalog::runtime()?, oneshot::channel());
         {
@@ -98,7 +117,7 @@ impl Shared {
                 runtime.spawn(drain(self.clone()));
             }
         }
-        answer.await.map_err(|_| stopped())?
+        answer.await.map_err(|_| stopped())
     }
 }
 

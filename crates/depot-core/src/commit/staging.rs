@@ -97,6 +97,10 @@ impl<'a> Staging<'a> {
         self.state.reference_commit = self.stamp.commit;
     }
 
+    pub(super) fn has_added_reference(&self) -> bool {
+        self.state.reference_commit == self.stamp.commit
+    }
+
     pub async fn dataset(&mut self, id: DatasetId) -> Result<Option<Dataset>> {
         match self.datasets.get(&id) {
             Some(dataset) => Ok(Some(dataset.clone())),
@@ -189,6 +193,20 @@ impl<'a> Staging<'a> {
 
     /// Adds a file to `version` and, unless `only` is set, to those that follow it.
     pub fn add_file(&mut self, version: &Version, schema: SchemaId, new: &NewFile, only: bool) -> FileId {
+        let (file, from, to) = (self.register(schema, new), version.number, only.then(|| version.number.next()));
+        self.put(Record::Entry(Entry {
+            dataset: version.dataset,
+            branch: version.branch,
+            file,
+            from,
+            to,
+            rows: new.stats.rows,
+        }));
+        file
+    }
+
+    /// Gives a file its id and its record. The caller puts the entries that name it.
+    pub fn register(&mut self, schema: SchemaId, new: &NewFile) -> FileId {
         let first_row_id = if new.target.is_none() { self.state.counters.next_row_id } else { 0 };
         let file = new.record(FileId(self.next_id()), schema, first_row_id);
         let (row_ids, inline_bytes) = match &new.body {
@@ -204,12 +222,9 @@ impl<'a> Staging<'a> {
         if new.target.is_none() {
             self.state.counters.next_row_id = first_row_id.saturating_add_unsigned(row_ids);
         }
-        let (from, to) = (version.number, only.then(|| version.number.next()));
-        let entry =
-            Entry { dataset: version.dataset, branch: version.branch, file: file.id, from, to, rows: new.stats.rows };
-        self.put(Record::Entry(entry));
+        let id = file.id;
         self.files.push((file, inline_bytes));
-        entry.file
+        id
     }
 
     /// Appends inlined rows to an inlined file that has room, so that a run of small commits is

@@ -4,9 +4,10 @@
 //! older than that, and its files once no lease is older than their going, that is published, and
 //! the grace period is over. Every step can be killed and run again.
 
+mod erasures;
 mod files;
 mod metadata;
-mod orphans;
+pub(crate) mod orphans;
 mod plan;
 pub(crate) mod purge;
 mod retire;
@@ -14,7 +15,7 @@ mod retire;
 use std::fmt;
 use std::time::Duration;
 
-use depot_catalog::Lease;
+use depot_catalog::{LakeState, Lease};
 use depot_format::{CommitId, DatasetName, Timestamp, VersionNumber};
 
 use crate::error::Cause;
@@ -92,13 +93,25 @@ pub struct GcReport {
     pub bytes_waiting: u64,
 }
 
+/// What a collection saw before it changed anything.
+struct Start {
+    suspects: orphans::Objects,
+    sequences: Vec<i64>,
+    state: LakeState,
+}
+
 impl Lake {
     /// Collects the versions that nothing keeps, and deletes the files that nothing needs.
     pub async fn gc(&self, options: GcOptions) -> Result<GcReport> {
         let mut report = GcReport::default();
         let survey = match options.dry_run {
             true => self.pretend_gc(&mut report).await?,
-            false => self.run_gc(&options, &mut report).await?,
+            false => {
+                let start = self.start_gc().await?;
+                let survey = retire::retire(self, &mut report).await?;
+                Box::pin(self.sweep(start, options.grace, &mut report)).await?;
+                survey
+            }
         };
         if options.explain {
             report.kept = survey.explain();
@@ -113,31 +126,44 @@ impl Lake {
         let shared = &self.shared;
         let survey = retire::survey(self).await?;
         files::pretend(shared, &survey.pretend(report), report).await?;
-        if !shared.read_only {
-            let (suspects, now) = (orphans::suspects(shared).await?, shared.lease.now().await?);
-            let mut leases = shared.catalog.leases().await?;
-            leases.retain(|lease| now < lease.expires);
-            report.count_orphans(&orphans::confirm(shared, suspects, &leases).await?);
-        }
+        report.count_orphans(&orphans::find(shared).await?);
         Ok(survey)
     }
 
-    async fn run_gc(&self, options: &GcOptions, report: &mut GcReport) -> Result<retire::Survey> {
+    /// Deletes what is no longer needed, and collects no version.
+    pub(crate) async fn sweep_after_erasure(&self, grace: Duration) -> Result<()> {
+        Box::pin(self.sweep(self.start_gc().await?, Some(grace), &mut GcReport::default())).await
+    }
+
+    async fn start_gc(&self) -> Result<Start> {
         let shared = &self.shared;
         shared.check_writable()?;
-        let sequences = log::sequences(&shared.storage).await?;
+        let mut sequences = log::sequences(&shared.storage).await?;
         log::verify(shared).await?;
-        let state = shared.catalog.read().await?.state().await?;
+        let mut state = shared.catalog.read().await?.state().await?;
         // This finds an old catalog even where the log has lost the entry after its own.
         if sequences.last().is_some_and(|last| *last > state.published.sequence) {
             return Err(Cause::Behind(shared.storage.root.to_string()).into());
         }
-        let suspects = orphans::suspects(shared).await?;
-        let survey = retire::retire(self, report).await?;
+        // An erasure can be finished only by a collection that starts after it is published.
+        if state.published.commit < state.head.commit {
+            Box::pin(publish_through(shared, state.head.commit)).await?;
+            (sequences, state) = (log::sequences(&shared.storage).await?, shared.catalog.read().await?.state().await?);
+        }
+        Ok(Start { suspects: orphans::suspects(shared).await?, sequences, state })
+    }
+
+    async fn sweep(
+        &self,
+        Start { suspects, sequences, state }: Start,
+        grace: Option<Duration>,
+        report: &mut GcReport,
+    ) -> Result<()> {
+        let shared = &self.shared;
         purge::purge(self, self.settle().await?.1).await?;
 
         let (leases, horizon) = self.settle().await?;
-        let deadline = match options.grace.unwrap_or(state.settings.grace()) {
+        let deadline = match grace.unwrap_or(state.settings.grace()) {
             Duration::ZERO => Timestamp(i64::MAX),
             grace => self.now().minus(grace),
         };
@@ -148,7 +174,10 @@ impl Lake {
         report.files_waiting += waiting.len() as u64;
         report.bytes_waiting += waiting.iter().map(|(_, listed)| listed.bytes).sum::<u64>();
         metadata::delete(shared, &sequences, deadline).await?;
-        Ok(survey)
+        if waiting.is_empty() {
+            erasures::finish(self, state.published.commit.min(horizon), deadline).await?;
+        }
+        Ok(())
     }
 
     /// Expires dead leases, then publishes. Gives the live leases, and the latest commit that is

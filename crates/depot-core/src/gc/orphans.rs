@@ -20,7 +20,7 @@ use crate::storage::Listed;
 
 const PAGE: usize = 1000;
 
-type Objects = Vec<(ObjectKey, Listed)>;
+pub(crate) type Objects = Vec<(ObjectKey, Listed)>;
 
 /// The objects with names that this lake made, which the catalog does not know.
 pub(super) async fn suspects(shared: &Shared) -> Result<Objects> {
@@ -49,6 +49,17 @@ pub(super) async fn confirm(shared: &Shared, mut suspects: Objects, leases: &[Le
         orphans.extend(unknown(shared, page).await?);
     }
     Ok(orphans)
+}
+
+/// The orphans as they seem now, with nothing changed. Without a look at the leases, none can be told.
+pub(crate) async fn find(shared: &Shared) -> Result<Objects> {
+    if shared.read_only {
+        return Ok(Vec::new());
+    }
+    let (suspects, now) = (suspects(shared).await?, shared.lease.now().await?);
+    let mut leases = shared.catalog.leases().await?;
+    leases.retain(|lease| now < lease.expires);
+    confirm(shared, suspects, &leases).await
 }
 
 async fn unknown(shared: &Shared, objects: &[(ObjectKey, Listed)]) -> Result<Objects> {

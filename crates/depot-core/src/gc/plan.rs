@@ -24,6 +24,7 @@ pub(super) struct Node {
     pins: Vec<(String, Strength)>,
     /// When it was stored, and whether it could be computed again.
     stored: Option<(Timestamp, bool)>,
+    evict_after: Option<Duration>,
     reads: Box<[DatasetId]>,
     inputs: Vec<usize>,
 }
@@ -94,6 +95,7 @@ impl Graph {
                 stored: version.stored().map(|stored| (stored.time, transformation.is_some_and(|it| !it.volatile))),
                 reads: transformation.iter().flat_map(|it| &it.inputs).map(|input| input.dataset).collect(),
                 inputs: Vec::new(),
+                evict_after: dataset.upkeep.evict_after_millis.map(Duration::from_millis),
             });
         }
         self.spans.insert((dataset.id, branch), start..self.nodes.len());
@@ -161,18 +163,19 @@ impl Graph {
         keep_upstream(&mut kept, false);
 
         let collect = order.iter().rev().copied().filter(|index| kept[*index].is_none()).collect();
-        let evict = self.superseded(&kept, now.minus(evict_after));
+        let evict = self.superseded(&kept, now, evict_after);
         Plan { kept, collect, evict }
     }
 
-    /// The kept results that have had a newer stored one beside them since `deadline` or before.
-    fn superseded(&self, kept: &[Option<(Reason, bool)>], deadline: Timestamp) -> Vec<usize> {
+    /// The kept results that have had a newer stored one beside them for long enough.
+    fn superseded(&self, kept: &[Option<(Reason, bool)>], now: Timestamp, evict_after: Duration) -> Vec<usize> {
         let mut found = Vec::new();
         for span in self.spans.values() {
             let mut is_superseded = false;
             for index in span.clone().rev().filter(|index| kept[*index].is_some()) {
                 let Some((time, is_reproducible)) = self.nodes[index].stored else { continue };
                 let node = &self.nodes[index];
+                let deadline = now.minus(node.evict_after.unwrap_or(evict_after));
                 let is_wanted = !node.pins.is_empty() || node.held_by.is_some_and(|branch| branch != node.branch);
                 if is_superseded && time <= deadline && is_reproducible && !is_wanted {
                     found.push(index);

@@ -109,6 +109,11 @@ impl Operation for Remove {
                 known =
                     (Some(scope), scope.0 == 0 || staging.dataset(depot_format::DatasetId(scope.0)).await?.is_some());
             }
+            // An erasure may have replaced entries since they were listed.
+            if let (true, Key::Dataset { id }) = (known.1, key) {
+                let late = staging.txn.entries_of(*id).await?.into_iter().map(|entry| Record::Entry(entry).key());
+                late.filter(|key| !self.0.contains(key)).for_each(|key| staging.remove(key));
+            }
             if known.1 {
                 staging.remove(key.clone());
             }

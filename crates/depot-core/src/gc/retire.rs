@@ -1,7 +1,8 @@
 //! The first step of collection: commits that retire and evict versions.
 //!
-//! The plan is made outside the commit lock. Each commit checks that no reference has been added
-//! since; if they keep coming, the plan is made under the lock.
+//! The plan is made outside the commit lock. Each commit checks that no reference has been added since; if
+//! they keep coming, those who add them are made to wait. Only if commits keep announcing versions from one that
+//! is to go, which takes a frozen input, is the plan made under the lock.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -11,13 +12,14 @@ use depot_format::{CommitId, Dataset, DatasetId, Key, Record, Timestamp, Version
 
 use super::plan::{Graph, Plan, Reason};
 use super::{GcReport, KeptVersion, VersionName};
-use crate::commit::{Operation, Staging};
+use crate::commit::{Operation, REFERENCES, Staging};
 use crate::materialize::evict;
 use crate::{Lake, Result};
 
 /// The most versions in one commit, so that writers never wait long.
 pub(super) const BATCH: usize = 2000;
-const OPTIMISTIC_TRIES: usize = 3;
+const TRIES: usize = 4;
+const TRIES_WITHOUT_TURN: usize = 2;
 
 /// A plan, and the lake that it was made from.
 pub(super) struct Survey {
@@ -126,17 +128,21 @@ pub(super) async fn survey(lake: &Lake) -> Result<Survey> {
 
 /// Carries out a plan, and gives the last one that it made.
 pub(super) async fn retire(lake: &Lake, report: &mut GcReport) -> Result<Survey> {
-    'tries: for _ in 0..OPTIMISTIC_TRIES {
+    let mut _turn = None;
+    'tries: for tries in 0..TRIES {
+        if tries == TRIES_WITHOUT_TURN {
+            _turn = Some(lake.take_turn(REFERENCES).await?);
+            // A commit that looked for the turn before it was taken has ended once the lock is free.
+            lake.shared.catalog.lock().await?;
+        }
         let survey = survey(lake).await?;
-        let (steps, mut quiet_since) = (survey.steps(), survey.head);
+        let steps = survey.steps();
         for (index, batch) in steps.chunks(BATCH).enumerate() {
             lake.shared.environment.progress("collecting versions", index * BATCH, Some(steps.len()));
-            let operation = Retire { planned: survey.head, quiet_since, steps: batch.to_vec() };
-            let Some(commit) = lake.shared.commit(operation).await? else { continue 'tries };
-            survey.report(batch, report);
-            if commit == quiet_since.next() {
-                quiet_since = commit;
+            if !lake.shared.commit(Retire { planned: survey.head, steps: batch.to_vec() }).await? {
+                continue 'tries;
             }
+            survey.report(batch, report);
         }
         return Ok(survey);
     }
@@ -147,25 +153,26 @@ pub(super) async fn retire(lake: &Lake, report: &mut GcReport) -> Result<Survey>
 
 struct Retire {
     planned: CommitId,
-    /// Up to this commit, only this collection has committed since it planned.
-    quiet_since: CommitId,
     steps: Vec<Step>,
 }
 
 #[async_trait]
 impl Operation for Retire {
-    /// The commit, unless the plan is out of date.
-    type Output = Option<CommitId>;
+    /// False if the plan is out of date.
+    type Output = bool;
 
-    async fn stage(&self, staging: &mut Staging<'_>) -> Result<Option<CommitId>> {
-        // Any commit may have announced a version that reads a newest one.
-        let may_be_read =
-            staging.state.head.commit > self.quiet_since && self.steps.iter().any(|step| step.is_readable);
-        if may_be_read || staging.state.reference_commit > self.planned {
-            return Ok(None);
+    async fn stage(&self, staging: &mut Staging<'_>) -> Result<bool> {
+        if staging.state.reference_commit > self.planned {
+            return Ok(false);
         }
-        stage_steps(staging, &self.steps).await?;
-        Ok(Some(if staging.has_changes() { staging.stamp.commit } else { staging.state.head.commit }))
+        for step in self.steps.iter().filter(|step| step.is_readable) {
+            for (reader, _) in staging.txn.readers(step.dataset).await? {
+                if staging.newest(reader).await?.is_some_and(|newest| newest.created.commit > self.planned) {
+                    return Ok(false);
+                }
+            }
+        }
+        stage_steps(staging, &self.steps).await.map(|()| true)
     }
 }
 

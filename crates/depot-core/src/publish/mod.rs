@@ -6,13 +6,13 @@
 pub(crate) mod log;
 pub(crate) mod segments;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use depot_catalog::{CommitRow, LakeState};
 use depot_format::{
-    Chain, Change, ChangeSet, CommitId, DataFile, DatasetId, Folder, Key, LogEntry, ObjectKey, Scope, Segment,
+    Chain, Change, ChangeSet, CommitId, DataFile, DatasetId, Folder, Key, LogEntry, ObjectKey, Record, Scope, Segment,
     SegmentRef, Timestamp,
 };
 use futures::{StreamExt, TryStreamExt};
@@ -118,7 +118,7 @@ pub(crate) async fn publish_through(shared: &Shared, commit: CommitId) -> Result
             return Err(Cause::Behind(shared.storage.root.to_string()).into());
         }
         if !std::mem::replace(&mut is_verified, true) {
-            log::verify(shared).await?;
+            Box::pin(log::verify(shared)).await?;
             continue;
         }
         if state.sealed < commit {
@@ -139,6 +139,16 @@ pub(crate) async fn publish_through(shared: &Shared, commit: CommitId) -> Result
             outcome => outcome?,
         }
     }
+}
+
+/// The scopes that a run erases from. Their segments and the log before them have the old files' bounds, so each
+/// is written afresh, in a checkpoint.
+fn scrubbed(scopes: &BTreeMap<Scope, ChangeSet>) -> BTreeSet<Scope> {
+    let erasures = scopes.get(&Scope(0)).into_iter().flat_map(ChangeSet::iter).filter_map(|change| match change {
+        Change::Put(Record::Erasure(erasure)) if erasure.finished.is_none() => Some(&erasure.datasets),
+        _ => None,
+    });
+    erasures.flatten().map(|dataset| Scope(dataset.0)).collect()
 }
 
 /// One try at publishing the next run of commits.
@@ -175,7 +185,7 @@ impl Run<'_> {
     async fn write_objects(&self) -> Result<LogEntry> {
         let (state, published) = (self.state, self.state.published);
         let (last, scopes) = self.net_changes().await?;
-        let files = self.files(&scopes).await?;
+        let (files, scrubbed) = (self.files(&scopes).await?, scrubbed(&scopes));
         let (inlined, stored): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.object.is_none());
         let folding: Vec<_> = inlined.into_iter().map(|file| self.fold(file)).collect();
         let folded: Vec<DataFile> = futures::stream::iter(folding).buffered(SCOPES_AT_ONCE).try_collect().await?;
@@ -183,7 +193,7 @@ impl Run<'_> {
         let extending = scopes.into_iter().map(|(scope, changes)| {
             let files =
                 named_files(&changes).into_iter().filter_map(|id| Some((id, (*files.get(&id)?).clone()))).collect();
-            self.extend_chain(scope, Contents { changes, files }, &last)
+            self.extend_chain(scope, Contents { changes, files }, &last, scrubbed.contains(&scope))
         });
         let extending: Vec<_> = extending.collect();
         let mut chains: Vec<Chain> = futures::stream::iter(extending).buffered(SCOPES_AT_ONCE).try_collect().await?;
@@ -192,7 +202,7 @@ impl Run<'_> {
         let (sequence, mut checkpoint) = (published.sequence + 1, published.checkpoint);
         let mut txn = self.shared.catalog.read().await?;
         let gap = sequence - checkpoint;
-        if gap % CHECKPOINT_GAP == 0 && gap * 16 >= txn.live_segment_count().await? {
+        if !scrubbed.is_empty() || gap % CHECKPOINT_GAP == 0 && gap * 16 >= txn.live_segment_count().await? {
             let all: BTreeMap<_, _> = txn.chains().await?.into_iter().chain(chains).map(|it| (it.scope, it)).collect();
             (checkpoint, chains) = (sequence, all.into_values().filter(|chain| !chain.segments.is_empty()).collect());
         }
@@ -245,13 +255,20 @@ impl Run<'_> {
         Ok(file)
     }
 
-    async fn extend_chain(&self, scope: Scope, mut contents: Contents, last: &CommitRow) -> Result<Chain> {
+    async fn extend_chain(
+        &self,
+        scope: Scope,
+        mut contents: Contents,
+        last: &CommitRow,
+        afresh: bool,
+    ) -> Result<Chain> {
         let gone = Change::Remove(Key::Dataset { id: DatasetId(scope.0) });
         if contents.changes.iter().any(|change| *change == gone) {
             return Ok(Chain { scope, segments: Vec::new() });
         }
         let mut chain = self.shared.catalog.read().await?.chain(scope).await?;
-        let merged = chain.segments.split_off(kept(&chain.segments, count(contents.changes.iter())));
+        let merged =
+            chain.segments.split_off(if afresh { 0 } else { kept(&chain.segments, count(contents.changes.iter())) });
         contents.read_earlier(&self.shared.storage, scope, &merged).await?;
         if chain.segments.is_empty() {
             contents.changes.drop_removals();

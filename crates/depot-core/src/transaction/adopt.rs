@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use depot_format::{Branch, Dataset, DatasetId, DatasetKind, DatasetName, Schema, Standing};
 use futures::TryStreamExt;
 
@@ -10,7 +9,7 @@ use super::draft::Tally;
 use super::rows::keys_of;
 use super::{Committed, Definition, Dependents, Draft, IfExists, Transaction};
 use crate::constraints::verify_stricter;
-use crate::delta::{Delta, Sameness, difference, having_ids, ids};
+use crate::delta::{Delta, difference, ids, relocate};
 use crate::error::Cause;
 use crate::rows::{Rows, count, live, read_placed, with_row_ids};
 use crate::{DataWriter, DatasetVersion, Listing, Result, Snapshot, View};
@@ -18,15 +17,6 @@ use crate::{DataWriter, DatasetVersion, Listing, Result, Snapshot, View};
 async fn tally(view: &View, delta: &Delta) -> Result<Tally> {
     let changed = delta.updated_ids(view).await?.len();
     Ok(Tally { added: count(&delta.added) - changed, changed, removed: count(&delta.removed) - changed })
-}
-
-/// The rows in which two versions of a table differ by more than their place.
-async fn net(view: &View, before: &Snapshot, after: &Snapshot) -> Result<Delta> {
-    let mut delta = Delta::between(view, before.files(), after.files()).await?;
-    if after.schema().can_read(before.schema()) {
-        delta.cancel(view, [&after.schema().relaxed(); 2], Sameness::IdAndValues).await?;
-    }
-    Ok(delta)
 }
 
 impl Transaction {
@@ -76,7 +66,8 @@ impl Transaction {
         draft.adopted = rows.files().to_vec();
         let mut counts = Tally { added: rows.rows(), ..Tally::default() };
         if let Some(base) = draft.base.as_ref().map(|base| base.listing.version()).transpose()? {
-            counts = tally(&self.view, &net(&self.view, &self.view.snapshot(&base).await?, &rows).await?).await?;
+            counts =
+                tally(&self.view, &Delta::net(&self.view, &self.view.snapshot(&base).await?, &rows).await?).await?;
             self.record_read(&base);
             if counts == Tally::default() && !draft.is_reshaped() {
                 draft.keep_base_rows();
@@ -121,7 +112,8 @@ impl Transaction {
         let (view, mut draft) = (self.view.clone(), self.draft_by_id(base.version().dataset.id).await?);
         let theirs = draft.snapshot(&view).await?;
         let schema = merged_schema(&base, ours.schema(), theirs.schema())?;
-        let (our_changes, their_changes) = (net(&view, &base, &ours).await?, net(&view, &base, &theirs).await?);
+        let (our_changes, their_changes) =
+            (Delta::net(&view, &base, &ours).await?, Delta::net(&view, &base, &theirs).await?);
         let touched =
             async |it: &Delta| Ok::<_, crate::Error>(ids(&view, &it.removed).await? | ids(&view, &it.added).await?);
         match (touched(&our_changes).await? & touched(&their_changes).await?).len() {
@@ -130,21 +122,7 @@ impl Transaction {
             rows => return Err(Cause::Violation(format!("both have changed the same {rows} rows")).into()),
         }
 
-        // A row that main has rewritten with the same values is no longer where the base has it.
-        let (mut gone, mut moved) = (Rows::new(), Rows::new());
-        for (file, positions) in &our_changes.removed {
-            let mut still = positions.clone();
-            match theirs.file(file.file.id) {
-                Some(kept) => still &= live(&view, kept).await?,
-                None => still.clear(),
-            }
-            moved.extend((still.len() < positions.len()).then(|| (file.clone(), positions - &still)));
-            gone.extend((!still.is_empty()).then(|| (file.clone(), still)));
-        }
-        if !moved.is_empty() {
-            let elsewhere = difference(&view, theirs.files(), base.files()).await?;
-            gone.extend(having_ids(&view, &elsewhere, &ids(&view, &moved).await?).await?);
-        }
+        let mut gone = relocate(&our_changes.removed, &base, &theirs).await?;
         let mut copies = Rows::new();
         for (file, positions) in &our_changes.added {
             if theirs.file(file.file.id).is_some() {
@@ -182,11 +160,7 @@ impl Transaction {
         for (file, positions) in rows {
             let mut batches = read_placed(&self.view, file, &draft.schema.relaxed(), positions);
             while let Some(placed) = batches.try_next().await? {
-                let ids: ArrayRef =
-                    Arc::new(Int64Array::from_iter_values(placed.ids.into_iter().map(u64::cast_signed)));
-                let columns = placed.batch.columns().iter().cloned().chain([ids]);
-                let batch = RecordBatch::try_from_iter(writer.schema().fields.iter().map(|it| &it.name).zip(columns))?;
-                writer.write(&batch).await?;
+                writer.write_placed(placed).await?;
             }
         }
         self.add(draft, writer.finish().await?.files).map(drop)

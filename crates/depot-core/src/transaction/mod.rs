@@ -30,6 +30,9 @@ use crate::error::Cause;
 use crate::select::Origin;
 use crate::{DatasetVersion, Result, View};
 
+/// How often a commit follows rows that compaction has moved. From the third time, compaction waits for it.
+const MOST_CATCH_UPS: u32 = 32;
+
 /// Changes that nobody else sees until [`Transaction::commit`]. Dropping it undoes them.
 ///
 /// A call that fails leaves it as it was.
@@ -218,7 +221,7 @@ impl Transaction {
             Origin::Committed => read,
             Origin::Pending(base) => base.as_ref()?,
         };
-        let new = || Read { version: version.clone(), filters: Some(Vec::new()) };
+        let new = || Read { version: version.clone(), view: self.view.clone(), filters: Some(Vec::new()) };
         Some(self.reads.entry(version.dataset.id).or_insert_with(new))
     }
 
@@ -235,6 +238,23 @@ impl Transaction {
                 self.view.lake().give_way(dataset).await?;
             }
         }
-        self.view.lake().clone().commit(self).await
+        let (lake, mut tries, mut turn) = (self.view.lake().clone(), 0, None);
+        loop {
+            let shared = Arc::new(self);
+            let error = match lake.commit(shared.clone()).await {
+                Err(error) if tries < MOST_CATCH_UPS => error,
+                outcome => return outcome,
+            };
+            let (Cause::Moved(datasets), Some(this)) = (error.cause(), Arc::into_inner(shared)) else {
+                return Err(error);
+            };
+            (self, tries) = (this, tries + 1);
+            if tries >= 3 && turn.is_none() {
+                turn = lake.try_turn(datasets[0]).await?;
+            }
+            for dataset in datasets {
+                Box::pin(self.catch_up(*dataset)).await?;
+            }
+        }
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use depot_format::{DatasetId, VersionNumber};
 
 use crate::error::Cause;
+use crate::lake::Shared;
 use crate::materialize::Claim;
 use crate::{Error, Lake, Result};
 
@@ -49,23 +50,44 @@ impl Lake {
         }
     }
 
-    async fn pause(&self) {
-        tokio::time::sleep(Duration::from_micros(1000 + self.shared.environment.random().unsigned_abs() % 9000)).await;
+    pub(crate) async fn pause(&self) {
+        self.shared.pause().await;
     }
 
-    async fn take_turn(&self, dataset: DatasetId) -> Result<Claim> {
+    pub(crate) async fn try_turn(&self, dataset: DatasetId) -> Result<Option<Claim>> {
+        Claim::try_take(&self.view().await?, dataset, TURN).await
+    }
+
+    pub(crate) async fn take_turn(&self, dataset: DatasetId) -> Result<Claim> {
         loop {
-            if let Some(claim) = Claim::try_take(&self.view().await?, dataset, TURN).await? {
+            if let Some(claim) = self.try_turn(dataset).await? {
                 return Ok(claim);
             }
             self.pause().await;
         }
     }
 
-    /// Waits while someone else has the turn on a dataset.
-    pub(super) async fn give_way(&self, dataset: DatasetId) -> Result<()> {
-        let (shared, has_turn) = (&self.shared, HAS_TURN.try_with(|has_turn| *has_turn).unwrap_or(false));
-        while !has_turn && shared.catalog.claimed(dataset, shared.lease.now().await?).await?.contains(&TURN) {
+    /// Waits while someone else has the turn on a dataset, unless this task has a turn of its own.
+    pub(crate) async fn give_way(&self, dataset: DatasetId) -> Result<()> {
+        if HAS_TURN.try_with(|has_turn| *has_turn).unwrap_or(false) {
+            Ok(())
+        } else {
+            self.shared.give_way(dataset).await
+        }
+    }
+}
+
+impl Shared {
+    async fn pause(&self) {
+        tokio::time::sleep(Duration::from_micros(1000 + self.environment.random().unsigned_abs() % 9000)).await;
+    }
+
+    pub async fn is_turn_taken(&self, dataset: DatasetId) -> Result<bool> {
+        Ok(self.catalog.claimed(dataset, self.lease.now().await?).await?.contains(&TURN))
+    }
+
+    pub async fn give_way(&self, dataset: DatasetId) -> Result<()> {
+        while self.is_turn_taken(dataset).await? {
             self.pause().await;
         }
         Ok(())

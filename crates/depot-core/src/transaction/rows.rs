@@ -16,7 +16,7 @@ use crate::rows::Rows;
 use crate::snapshot::digest;
 use crate::write::NewFile;
 use crate::write::edit::write_deletes;
-use crate::{DataWriter, Edited, Result, RowEditor, Snapshot, Written};
+use crate::{DataWriter, Edited, Result, RowEditor, Snapshot, View, Written};
 
 /// Rows that have just been added to a draft: a file, and the positions from one to another.
 type Fresh = Vec<(FileId, u64, u64)>;
@@ -166,9 +166,7 @@ impl Transaction {
         for (_, draft) in std::mem::take(&mut self.work.drafts) {
             let mut draft = Arc::unwrap_or_clone(draft);
             self.skip_if_identical(&mut draft).await?;
-            for (target, positions) in &draft.deletes {
-                draft.delete_files.extend(write_deletes(&self.view, *target, positions).await?);
-            }
+            draft.write_deletes(&self.view).await?;
             self.keep(draft);
         }
         Ok(())
@@ -197,6 +195,14 @@ impl Transaction {
 }
 
 impl Draft {
+    pub(super) async fn write_deletes(&mut self, view: &View) -> Result<()> {
+        self.delete_files.clear();
+        for (target, positions) in &self.deletes {
+            self.delete_files.extend(write_deletes(view, *target, positions).await?);
+        }
+        Ok(())
+    }
+
     /// Lets go of the files of its own that have no row left in `table`, and notes whether the base has such.
     pub(super) fn forget_emptied(&mut self, table: &Snapshot) {
         let emptied =

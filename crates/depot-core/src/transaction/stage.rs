@@ -1,6 +1,7 @@
 //! Validating a transaction against the latest commit, and turning it into changes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use depot_format::{
@@ -8,6 +9,7 @@ use depot_format::{
     Version,
 };
 
+use super::conflicts::made;
 use super::definitions::protect;
 use super::{Committed, DatasetChange, Draft, Transaction, is_provisional};
 use crate::commit::announce::{Causes, announce};
@@ -16,7 +18,7 @@ use crate::error::{Cause, list};
 use crate::{Error, Result};
 
 #[async_trait]
-impl Operation for Transaction {
+impl Operation for Arc<Transaction> {
     type Output = Committed;
 
     fn has_objects(&self) -> bool {
@@ -41,6 +43,7 @@ impl Operation for Transaction {
         let work = &self.work;
         // A transaction that changes nothing is serialized where it read.
         if work.has_changes() {
+            self.view.refuse_erased(staging).await?;
             self.validate_reads(staging).await?;
         }
         self.end_merged_branch(staging).await?;
@@ -95,11 +98,6 @@ fn conflict(ours: String, theirs: String) -> Error {
     Cause::Conflict { ours, theirs, read: None }.into()
 }
 
-fn made(version: &Version) -> String {
-    let Version { number, operation, author, created, .. } = version;
-    format!("commit {} ({operation} by {author}) has made its version {number}", created.commit)
-}
-
 impl Draft {
     fn is_renamed(&self) -> bool {
         self.base.as_ref().is_some_and(|base| base.listing.dataset.name != self.dataset.name)
@@ -119,20 +117,24 @@ impl Transaction {
                 return Err(conflict(format!("found no {name}"), format!("commit {} has taken that name", taken.from)));
             }
         }
+        let mut moved = Vec::new();
         for (id, read) in &self.reads {
             let (name, number) = (&read.version.dataset.name, read.version.version.number);
             let draft = self.work.drafts.get(id).map(AsRef::as_ref);
             let ours = format!("read version {number} of {name}");
             let base = draft.and_then(|draft| Some(&draft.base.as_ref()?.listing.dataset));
             let dropped = self.work.drops.iter().map(|(dropped, _)| dropped).find(|dropped| dropped.id == *id);
-            named(staging, base.or(dropped).unwrap_or(&read.version.dataset), &ours).await?;
-            if let Some(newest) = staging.newest(*id).await?.filter(|newest| newest.number != number)
-                && let Some(why) = read.outdated_by(&newest, draft, &self.view, staging).await?
+            let now = named(staging, base.or(dropped).unwrap_or(&read.version.dataset), &ours).await?;
+            let Some(newest) = staging.newest(*id).await? else { continue };
+            if read.has_moved(&now, &newest, draft) {
+                moved.push(*id);
+            } else if newest.number != number
+                && let Some(why) = read.outdated_by(&newest, draft, staging).await?
             {
-                return Err(Cause::Conflict { ours, theirs: made(&newest) + &why, read: Some(*id) }.into());
+                return Err(read.conflict(&newest, &why));
             }
         }
-        Ok(())
+        if moved.is_empty() { Ok(()) } else { Err(Cause::Moved(moved).into()) }
     }
 
     /// A conflict that a merge would meet again on its next try.

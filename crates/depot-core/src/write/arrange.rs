@@ -15,11 +15,15 @@ use crate::sorter::Sorter;
 /// Rows that share their partition values.
 pub(super) type Part = (Vec<PartitionValue>, RecordBatch);
 
-/// It sorts batches that have one more column for each level of partitioning.
-pub(super) struct Arranger {
+/// Gives each row what it is sorted by, in place of the sort order of the table.
+pub(crate) type ComputedKey = Box<dyn Fn(&RecordBatch) -> Result<ArrayRef> + Send + Sync>;
+
+/// It sorts batches that have one more column for each level of partitioning, and one for a computed key.
+pub(crate) struct Arranger {
     /// Each level, and the place and type of its source.
     levels: Vec<(PartitionField, usize, Type)>,
     width: usize,
+    computed: Option<ComputedKey>,
     sorter: Sorter,
 }
 
@@ -43,7 +47,7 @@ fn transformed(transform: Transform, column: &ArrayRef, kind: &Type) -> ArrayRef
 
 impl Arranger {
     /// `None` if the schema leaves rows in the order in which they come.
-    pub fn of(schema: &Schema) -> Result<Option<Self>> {
+    pub fn of(schema: &Schema, computed: Option<ComputedKey>) -> Result<Option<Self>> {
         let place = |id| {
             let place = schema.fields.iter().position(|field| field.id == id);
             place.ok_or_else(|| Cause::Inconsistent(format!("a table is arranged by field {id}, which it lacks")))
@@ -53,16 +57,18 @@ impl Arranger {
             keys.push((width + levels.len(), SortOptions::default()));
             levels.push((*level, place(level.source)?, schema.fields[place(level.source)?].kind.clone()));
         }
+        keys.extend(computed.is_some().then_some((width + levels.len(), SortOptions::default())));
         for key in &schema.sort {
             keys.push((place(key.source)?, SortOptions::new(key.descending, key.nulls_first)));
         }
-        Ok((!keys.is_empty()).then(|| Self { levels, width, sorter: Sorter::new(keys) }))
+        Ok((!keys.is_empty()).then(|| Self { levels, width, computed, sorter: Sorter::new(keys) }))
     }
 
-    pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+    pub(super) fn push(&mut self, batch: &RecordBatch) -> Result<()> {
         let (mut fields, mut columns) = (batch.schema_ref().fields().to_vec(), batch.columns().to_vec());
-        for (level, place, kind) in &self.levels {
-            let values = transformed(level.transform, batch.column(*place), kind);
+        let levels =
+            self.levels.iter().map(|(level, place, kind)| transformed(level.transform, batch.column(*place), kind));
+        for values in levels.chain(self.computed.as_ref().map(|key| key(batch)).transpose()?) {
             fields.push(Arc::new(ArrowField::new("", values.data_type().clone(), true)));
             columns.push(values);
         }
@@ -70,11 +76,12 @@ impl Arranger {
     }
 
     /// All the rows in order, a batch at a time, cut where the partition changes.
-    pub fn finish(self) -> Result<impl Iterator<Item = Result<Vec<Part>>> + Send> {
-        let Self { levels, width, sorter } = self;
+    pub(super) fn finish(self) -> Result<impl Iterator<Item = Result<Vec<Part>>> + Send> {
+        let Self { levels, width, sorter, .. } = self;
         Ok(sorter.finish()?.map(move |batch| {
             let batch = batch?;
-            let (rows, values) = (batch.project(&(0..width).collect::<Vec<_>>())?, &batch.columns()[width..]);
+            let (rows, values) =
+                (batch.project(&(0..width).collect::<Vec<_>>())?, &batch.columns()[width..width + levels.len()]);
             if values.is_empty() {
                 return Ok(vec![(Vec::new(), rows)]);
             }

@@ -178,11 +178,8 @@ impl RowEditor {
 
 /// Writes the delete files for some positions of a file.
 pub(crate) async fn write_deletes(view: &View, target: FileId, positions: &RoaringTreemap) -> Result<Vec<NewFile>> {
-    let (mut writer, mut rest) = (DataWriter::new(view, delete_schema())?, positions.iter().map(u64::cast_signed));
-    for _ in 0..positions.len().div_ceil(8192) {
-        let column: ArrayRef = Arc::new(Int64Array::from(rest.by_ref().take(8192).collect::<Vec<_>>()));
-        writer.write(&RecordBatch::try_from_iter([("position", column)])?).await?;
-    }
+    let mut writer = DataWriter::new(view, delete_schema())?;
+    writer.write_positions(positions).await?;
     let mut files = writer.finish().await?.files;
     files.iter_mut().for_each(|file| file.target = Some(target));
     Ok(files)

@@ -1,18 +1,19 @@
 //! Turning a stream of rows into files, before any commit names them.
 
-mod arrange;
+pub(crate) mod arrange;
 pub(crate) mod edit;
 pub(crate) mod inline;
 pub(crate) mod object;
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use depot_format::{
-    DataFile, Digest, FieldIds, FileId, FileStats, Folder, LeaseId, PartitionValue, Schema, SchemaId, StoredObject,
+    DataFile, Digest, FieldId, FieldIds, FileId, FileStats, Folder, LeaseId, PartitionValue, Schema, SchemaId,
+    StoredObject,
 };
 
 use self::arrange::Arranger;
@@ -22,6 +23,7 @@ use crate::constraints::Check;
 use crate::error::Cause;
 use crate::expressions::Defaults;
 use crate::lease::WriteAttempt;
+use crate::rows::Placed;
 use crate::{Result, SnapshotFile, View};
 
 /// Rows held back for inlining may keep larger buffers alive, up to this size.
@@ -45,6 +47,7 @@ pub struct DataWriter {
     closing: Vec<OpenFile>,
     files: Vec<NewFile>,
     rows: u64,
+    target_size: u64,
     /// A write stopped part of the way, so the files may lack rows that were accepted.
     is_broken: bool,
     pub(crate) digest: Option<Digest>,
@@ -67,6 +70,7 @@ pub struct Written {
 pub(crate) struct NewFile {
     pub stats: FileStats,
     pub body: Body,
+    pub zorder: Vec<FieldId>,
     pub partition: Vec<PartitionValue>,
     /// For a delete file, the file that it deletes from.
     pub target: Option<FileId>,
@@ -92,6 +96,7 @@ impl NewFile {
             stats: FileStats::of(batch),
             body: Body::Chunk(chunk),
             partition: Vec::new(),
+            zorder: Vec::new(),
             target: None,
         }))
     }
@@ -117,6 +122,11 @@ impl NewFile {
         }
     }
 
+    /// Its size in storage.
+    pub fn bytes(&self) -> u64 {
+        if let Body::Object(object, _) = &self.body { object.bytes } else { 0 }
+    }
+
     /// The lease that keeps its object from being taken for an orphan.
     pub fn lease(&self) -> Option<LeaseId> {
         if let Body::Object(_, object) = &self.body { Some(object.lease()) } else { None }
@@ -138,6 +148,7 @@ impl NewFile {
             schema,
             first_row_id,
             partition: self.partition.clone(),
+            zorder: self.zorder.clone(),
             stats: self.stats.clone(),
         }
     }
@@ -158,15 +169,50 @@ impl DataWriter {
             held: Some(Vec::new()),
             defaults: Defaults::default(),
             checks: Check::all(view.lake(), &schema)?,
-            arranger: Arranger::of(&schema)?,
+            arranger: Arranger::of(&schema, None)?,
             schema,
             open: None,
             closing: Vec::new(),
             files: Vec::new(),
             rows: 0,
+            target_size: view.settings().target_file_size(),
             is_broken: false,
             digest: None,
         })
+    }
+
+    /// A writer of rows that have been committed before, so that none is checked or inlined. They stay in their order
+    /// and in one file, unless `arranger` and `target_size` say otherwise.
+    pub(crate) fn rewriting(
+        view: &View,
+        mut schema: Schema,
+        arranger: Option<Arranger>,
+        target_size: Option<u64>,
+    ) -> Result<Self> {
+        (schema.constraints, schema.partitioning, schema.sort) = Default::default();
+        Ok(Self {
+            held: None,
+            arranger,
+            target_size: target_size.unwrap_or(u64::MAX),
+            ..Self::new(view, Arc::new(schema))?
+        })
+    }
+
+    /// Takes rows with their ids, for a schema that has the column for those.
+    pub(crate) async fn write_placed(&mut self, placed: Placed) -> Result<()> {
+        let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(placed.ids.into_iter().map(u64::cast_signed)));
+        let columns = placed.batch.columns().iter().cloned().chain([ids]);
+        self.write(&RecordBatch::try_from_iter(self.schema.fields.iter().map(|it| &it.name).zip(columns))?).await
+    }
+
+    /// Takes the rows of a delete file.
+    pub(crate) async fn write_positions(&mut self, positions: impl IntoIterator<Item = u64>) -> Result<()> {
+        let mut rest = positions.into_iter().map(u64::cast_signed).peekable();
+        while rest.peek().is_some() {
+            let column: ArrayRef = Arc::new(Int64Array::from(rest.by_ref().take(8192).collect::<Vec<_>>()));
+            self.write(&RecordBatch::try_from_iter([("position", column)])?).await?;
+        }
+        Ok(())
     }
 
     pub fn schema(&self) -> &Arc<Schema> {
@@ -236,7 +282,7 @@ impl DataWriter {
         if self.open.as_ref().is_some_and(|open| open.partition != partition) {
             self.roll_over().await?;
         }
-        let target = self.view.settings().target_file_size();
+        let target = self.target_size;
         // Slices are small beside the target, so that no file passes it by much.
         let step = (target as usize / 1024).clamp(64, 8192);
         for start in (0..batch.num_rows()).step_by(step) {
@@ -269,7 +315,13 @@ impl DataWriter {
     async fn close(&mut self) -> Result<()> {
         let close = async |OpenFile { writer, stats, partition }| {
             let (stored, pending) = writer.finish().await?;
-            Ok::<_, crate::Error>(NewFile { stats, body: Body::Object(stored, pending), partition, target: None })
+            Ok::<_, crate::Error>(NewFile {
+                stats,
+                body: Body::Object(stored, pending),
+                partition,
+                zorder: Vec::new(),
+                target: None,
+            })
         };
         // All are awaited, so that none is still being written when a failure deletes it.
         for file in futures::future::join_all(std::mem::take(&mut self.closing).into_iter().map(close)).await {

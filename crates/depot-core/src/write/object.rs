@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Field, SchemaRef};
 use depot_format::checksum::{TableBuilder, crc32};
 use depot_format::{Compression, FIELD_ID_KEY, FieldId, Folder, LeaseId, ObjectKey, Schema, StoredObject};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::{Compression as Codec, GzipLevel, ZstdLevel};
+use parquet::basic::{Compression as Codec, Encoding, GzipLevel, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
+use parquet::schema::types::ColumnPath;
 
 use crate::Result;
 use crate::error::Cause;
@@ -76,11 +77,21 @@ pub(crate) fn encoder(
     };
     let mut properties =
         WriterProperties::builder().set_compression(codec).set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
+    let has_id = |field: &Field, id: FieldId| field.metadata().get(FIELD_ID_KEY) == Some(&id.to_string());
     for field in schema.fields() {
-        if bloom_filters.iter().any(|id| field.metadata().get(FIELD_ID_KEY) == Some(&id.to_string())) {
+        if bloom_filters.iter().any(|id| has_id(field, *id)) {
             properties =
                 properties.set_column_bloom_filter_fpp(vec![field.name().clone()].into(), BLOOM_FALSE_POSITIVES);
         }
+    }
+    for field in
+        schema.fields().iter().filter(|field| has_id(field, FieldId::ROW_ID) || has_id(field, FieldId::POSITION))
+    {
+        // These mostly count up, and never repeat.
+        let column = ColumnPath::from(vec![field.name().clone()]);
+        properties = properties
+            .set_column_dictionary_enabled(column.clone(), false)
+            .set_column_encoding(column, Encoding::DELTA_BINARY_PACKED);
     }
     let properties = properties.build();
     let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);

@@ -65,6 +65,14 @@ impl Details {
         self.schema.constraints.iter().map(|it| format!("{}: {}", it.name(), self.schema.constraint_text(it))).collect()
     }
 
+    /// The dataset's own `evict_after`, if it has one.
+    pub fn evict_after(&self) -> Option<String> {
+        self.dataset
+            .upkeep
+            .evict_after_millis
+            .map(|millis| depot_core::units::format_duration(std::time::Duration::from_millis(millis)))
+    }
+
     pub fn bloom_filters(&self) -> Vec<String> {
         self.schema.bloom_filters.iter().map(|id| self.schema.names_of(&[*id])).collect()
     }
@@ -101,6 +109,8 @@ pub fn details(all: &[Details]) -> Result<RecordBatch> {
         .texts("sorted_by", |it| it.schema.sort_texts())
         .maybe_text("compression", |it| it.schema.compression)
         .texts("bloom_filters", Details::bloom_filters)
+        .flag("manual_compaction", |it| it.dataset.upkeep.manual_compaction)
+        .maybe_text("evict_after", Details::evict_after)
         .finish()
 }
 

@@ -13,8 +13,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::error::Result;
 use depot_core::{
-    Content, DatasetName, Edge, FieldIds, HistoryEntry, PartitionValue, Scalar, Schema, Settings, Snapshot, Timestamp,
-    Transform, Type, View,
+    Content, DatasetName, Edge, FieldIds, HistoryEntry, Job, PartitionValue, Scalar, Schema, Settings, Snapshot,
+    Timestamp, Transform, Type, View,
 };
 
 pub use self::definitions::{Details, column_changes, details};
@@ -180,6 +180,32 @@ pub async fn branches(view: &View) -> Result<RecordBatch> {
         .time("fork_time", |it| it.fork.time)
         .int("last_commit", |it| it.head.commit.0)
         .time("last_time", |it| it.head.time)
+        .finish()
+}
+
+pub fn jobs(jobs: &[Job]) -> Result<RecordBatch> {
+    Columns::of(jobs)
+        .time("started", |it| it.started)
+        .time("finished", |it| it.finished)
+        .text("task", |it| &it.task)
+        .maybe_text("dataset", |it| it.dataset.as_ref())
+        .maybe_text("branch", |it| it.branch.as_ref())
+        .text("outcome", |it| if it.failed { "failed" } else { "done" })
+        .text("detail", |it| &it.detail)
+        .text("author", |it| &it.user)
+        .finish()
+}
+
+pub async fn erasures(view: &View) -> Result<RecordBatch> {
+    Columns::of(&view.erasures().await.in_lake()?)
+        .int("commit", |it| it.stamp.commit.0)
+        .time("time", |it| it.stamp.time)
+        .text("author", |it| &it.author)
+        .text("dataset", |it| &it.name)
+        .texts("columns", |it| it.columns.clone())
+        .int("rows", |it| it.rows)
+        .maybe_text("message", |it| it.message.as_ref())
+        .flag("finished", |it| it.finished.is_some())
         .finish()
 }
 

@@ -7,7 +7,7 @@ use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{self, ColumnDef, ColumnOption, Expr, TableConstraint};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use depot_core::{Alteration, Field, FieldId, Type};
 
 use super::normalize::make_decimal;
@@ -15,7 +15,11 @@ use super::parse::tokenize;
 use super::types::lake_type;
 
 pub(crate) fn parse_expr(sql: &str) -> Result<Expr> {
-    let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokenize(sql)?);
+    parse_expr_from(tokenize(sql)?)
+}
+
+pub(crate) fn parse_expr_from(tokens: Vec<TokenWithSpan>) -> Result<Expr> {
+    let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
     let expr = parser.parse_expr()?;
     parser.expect_token(&Token::EOF)?;
     Ok(expr)
@@ -45,7 +49,8 @@ pub(crate) fn exact(mut value: Expr, kind: &Type) -> Expr {
     value
 }
 
-fn check(name: Option<String>, condition: &Expr) -> Alteration {
+/// The columns that an expression names.
+pub(crate) fn named_in(condition: &Expr) -> Vec<String> {
     let mut columns = Vec::new();
     let _ = ast::visit_expressions(condition, |expr| {
         let word = match expr {
@@ -56,7 +61,11 @@ fn check(name: Option<String>, condition: &Expr) -> Alteration {
         columns.extend(word.map(|word| word.value.clone()).filter(|word| !columns.contains(word)));
         ControlFlow::<()>::Continue(())
     });
-    Alteration::AddCheck { name, sql: condition.to_string(), columns }
+    columns
+}
+
+fn check(name: Option<String>, condition: &Expr) -> Alteration {
+    Alteration::AddCheck { name, sql: condition.to_string(), columns: named_in(condition) }
 }
 
 /// A column, and the constraints that its definition has. Its ids are yet to be given.

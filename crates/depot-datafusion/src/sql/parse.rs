@@ -36,7 +36,7 @@ pub(crate) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
-pub(super) fn lower_case(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+pub(crate) fn lower_case(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     Spellings::default().apply(&mut tokens);
     tokens
 }

@@ -20,7 +20,8 @@ use super::uuid::compared;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 enum Operation {
-    Checked(Operator),
+    /// The operators between its arguments, applied from left to right, and a name that tells them.
+    Checked(Vec<Operator>, String),
     /// A float is the decimal that it prints as: 0.1, and not 0.1000000000000000055.
     FloatToDecimal,
 }
@@ -32,12 +33,25 @@ fn call(operation: Operation, result: DataType, arguments: Vec<Expr>) -> Expr {
     ScalarUDF::from(Exact(operation, result, Signature::any(arguments.len(), Volatility::Immutable))).call(arguments)
 }
 
+/// A chain becomes one call, because the time to plan nested calls grows with the cube of their depth.
+fn checked(left: Expr, operator: Operator, right: Expr, kind: DataType) -> Expr {
+    let (mut operators, mut arguments) = match left {
+        Expr::ScalarFunction(inner) => match inner.func.inner().downcast_ref() {
+            Some(Exact(Operation::Checked(operators, _), ..)) => (operators.clone(), inner.args),
+            _ => (Vec::new(), vec![Expr::ScalarFunction(inner)]),
+        },
+        left => (Vec::new(), vec![left]),
+    };
+    operators.push(operator);
+    arguments.push(right);
+    let name = operators.iter().fold("checked".to_owned(), |name, operator| name + &operator.to_string());
+    call(Operation::Checked(operators, name), kind, arguments)
+}
+
 impl ScalarUDFImpl for Exact {
     fn name(&self) -> &str {
-        match self.0 {
-            Operation::Checked(Operator::Plus) => "add",
-            Operation::Checked(Operator::Minus) => "subtract",
-            Operation::Checked(_) => "multiply",
+        match &self.0 {
+            Operation::Checked(_, name) => name,
             Operation::FloatToDecimal => "to_decimal",
         }
     }
@@ -58,10 +72,14 @@ impl ScalarUDFImpl for Exact {
         &self,
         ScalarFunctionArgs { args, number_rows, .. }: ScalarFunctionArgs,
     ) -> Result<ColumnarValue> {
-        match self.0 {
-            Operation::Checked(Operator::Plus) => apply(&args[0], &args[1], numeric::add),
-            Operation::Checked(Operator::Minus) => apply(&args[0], &args[1], numeric::sub),
-            Operation::Checked(_) => apply(&args[0], &args[1], numeric::mul),
+        match &self.0 {
+            Operation::Checked(operators, _) => {
+                operators.iter().zip(&args[1..]).try_fold(args[0].clone(), |left, (operator, right)| match operator {
+                    Operator::Plus => apply(&left, right, numeric::add),
+                    Operator::Minus => apply(&left, right, numeric::sub),
+                    _ => apply(&left, right, numeric::mul),
+                })
+            }
             Operation::FloatToDecimal => {
                 let digits = depot_core::float_digits(&args[0].to_array(number_rows)?);
                 Ok(ColumnarValue::Array(cast_with_options(
@@ -104,7 +122,12 @@ impl FunctionRewrite for Numbers {
                 op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
                 right,
             }) if kind(&right).is_integer() && kind(&left) == kind(&right) => {
-                call(Operation::Checked(op), kind(&right), vec![*left, *right])
+                let kind = kind(&right);
+                checked(*left, op, *right, kind)
+            }
+            Expr::Negative(inner) if kind(&inner).is_signed_integer() => {
+                let kind = kind(&inner);
+                checked(cast(lit(0), kind.clone()), Operator::Minus, *inner, kind)
             }
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right })
                 if is_zero(&right) && kind(&left).is_floating() =>

@@ -1,0 +1,67 @@
+//! `depot maintain`.
+
+use std::time::Duration;
+
+use depot_core::units::{format_duration, parse_duration};
+use depot_core::{ErrorKind, Maintainer};
+use depot_datafusion::listings;
+
+use crate::app::{App, count};
+use crate::report::{self, Refusal, Result};
+
+/// Publish, collect, evict and compact, now and then again and again
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Make one pass and exit, with 1 if a job failed
+    #[arg(long)]
+    once: bool,
+    /// The pause between two passes
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration, conflicts_with = "once")]
+    every: Duration,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<()> {
+    #[cfg(unix)]
+    let mut signal = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(unix)]
+    let terminated = signal.recv();
+    #[cfg(not(unix))]
+    let terminated = std::future::pending::<()>();
+    // Any job can be dropped where it is: a commit that it has begun is finished, and its other files are deleted.
+    tokio::select! {
+        outcome = work(app, &args) => return outcome,
+        _ = terminated => {}
+        _ = tokio::signal::ctrl_c() => {}
+    }
+    tracing::info!("stopping");
+    Ok(())
+}
+
+async fn work(app: &App, args: &Args) -> Result<()> {
+    let lake = app.lake().await?;
+    let mut maintainer = Maintainer::new(lake);
+    if args.once {
+        let jobs = maintainer.pass().await?;
+        if !app.is_for_people() {
+            app.listing(listings::jobs(&jobs)?).await?;
+        }
+        return match jobs.iter().filter(|job| job.failed).count() {
+            0 => Ok(()),
+            failed => {
+                Err(Refusal::new(format!("{} failed", count(failed as u64, "job")), Some("system.jobs says why"))
+                    .into())
+            }
+        };
+    }
+    tracing::info!("maintaining {}, with {} between passes", lake.location(), format_duration(args.every));
+    loop {
+        match maintainer.pass().await {
+            Err(error) if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Unsupported) => {
+                return Err(error.into());
+            }
+            Err(error) => tracing::error!("{}", report::messages(&error).join(": ")),
+            Ok(_) => {}
+        }
+        tokio::time::sleep(args.every.max(Duration::from_millis(100))).await;
+    }
+}

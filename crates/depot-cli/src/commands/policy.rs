@@ -1,0 +1,52 @@
+//! `depot policy`.
+
+use std::time::Duration;
+
+use depot_core::units::{format_duration, parse_duration};
+use depot_core::{DatasetKind, DatasetName};
+use depot_datafusion::listings::Columns;
+
+use crate::app::App;
+use crate::report::{Refusal, Result};
+
+/// Show or set how `depot maintain` treats a dataset; see also `depot retain`
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    name: String,
+    /// For a table, whether maintenance compacts it, or only `depot compact` does
+    #[arg(long, value_name = "MODE", value_parser = ["auto", "manual"])]
+    compaction: Option<String>,
+    /// For a derived dataset, how long a result stays stored after a newer one is, or `default`
+    #[arg(long, value_name = "DURATION")]
+    evict_after: Option<String>,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<()> {
+    let name: DatasetName = args.name.parse()?;
+    let dataset = app.view().await?.dataset(&name).await?.dataset;
+    let (is_table, mut upkeep) = (dataset.kind == DatasetKind::Table, dataset.upkeep);
+    if if is_table { args.evict_after.is_some() } else { args.compaction.is_some() } {
+        let message = format!(
+            "{name} is {}",
+            if is_table { "a table, which is never evicted" } else { "derived, and so never compacted" }
+        );
+        return Err(Refusal::new(message, None).into());
+    }
+    upkeep.manual_compaction = args.compaction.map_or(upkeep.manual_compaction, |mode| mode == "manual");
+    if let Some(text) = args.evict_after {
+        let duration = (text != "default").then(|| parse_duration(&text)).transpose()?;
+        upkeep.evict_after_millis = duration.map(|it| u64::try_from(it.as_millis()).unwrap_or(u64::MAX));
+    }
+    if upkeep != dataset.upkeep {
+        app.lake().await?.set_upkeep(&name, upkeep).await?;
+    }
+    let compaction = is_table.then_some(if upkeep.manual_compaction { "manual" } else { "auto" });
+    let evict_after =
+        upkeep.evict_after_millis.map_or("default".to_owned(), |it| format_duration(Duration::from_millis(it)));
+    let rows = Columns::of(&[()])
+        .text("dataset", |()| &name)
+        .text("retention", |()| dataset.retention)
+        .maybe_text("compaction", |()| compaction)
+        .maybe_text("evict_after", |()| (!is_table).then_some(&evict_after));
+    app.listing(rows.finish()?).await
+}
