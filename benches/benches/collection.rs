@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use depot_core::{
-    CatalogError, DatasetName, GcOptions, IfExists, Interceptor, Lake, Moment, Options, Retention, Schema,
+    CatalogError, DatasetName, Dependents, GcOptions, IfExists, Interceptor, Lake, Moment, Options, Retention, Schema,
 };
 use depot_testkit::Postgres;
 
@@ -41,7 +41,10 @@ impl Interceptor for Longest {
 async fn replace(lake: &Lake, name: &DatasetName, value: i64) {
     let batch = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![value])) as ArrayRef)]).unwrap();
     let mut transaction = lake.begin().await.unwrap();
-    transaction.create_table(name, Schema::from_arrow(&batch.schema()).unwrap(), IfExists::Replace).await.unwrap();
+    transaction
+        .create_table(name, Schema::from_arrow(&batch.schema()).unwrap(), IfExists::Replace(Dependents::Refuse))
+        .await
+        .unwrap();
     transaction.insert(name, &batch).await.unwrap();
     transaction.commit().await.unwrap();
 }
