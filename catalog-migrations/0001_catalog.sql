@@ -163,3 +163,9 @@ CREATE TABLE depot_segments (
     released_time BIGINT
 ) /* sqlite: WITHOUT ROWID */;
 CREATE INDEX depot_segments_live ON depot_segments (scope, place) WHERE released_time IS NULL;
+
+-- The planner's samples of these would outlive an erasure.
+/* postgres: ALTER TABLE depot_chunks ALTER content SET STATISTICS 0; */
+/* postgres: ALTER TABLE depot_commits ALTER changes SET STATISTICS 0; */
+/* postgres: ALTER TABLE depot_files ALTER record SET STATISTICS 0; */
+/* postgres: ALTER TABLE depot_versions ALTER record SET STATISTICS 0; */

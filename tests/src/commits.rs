@@ -238,3 +238,17 @@ async fn writers_outlive_crashes_of_postgres_and_each_row_is_there_once() {
     assert!(lake.check(true).await.unwrap().problems.is_empty());
     lake.close().await.unwrap();
 }
+
+#[tokio::test]
+async fn arrow_values_that_no_sql_could_write_are_refused() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE TABLE t (noon TIME, m MAP(VARCHAR, BIGINT))").await;
+    let time = |micros| ("noon", Arc::new(arrow::array::Time64MicrosecondArray::from(vec![micros])) as ArrayRef);
+    let twice =
+        arrow::array::MapArray::new_from_strings(["a", "a"].into_iter(), &Int64Array::from(vec![1, 2]), &[0, 2]);
+    for (column, values) in [time(-1), time(86_400_000_000), ("m", Arc::new(twice.unwrap()))] {
+        let batch = RecordBatch::try_from_iter([(column, values)]).unwrap();
+        let error = lake.lake.begin().await.unwrap().insert(&name("t"), &batch).await.unwrap_err();
+        assert_names(&error.to_string(), &[&format!("{column:?}"), "cannot hold"]);
+    }
+}

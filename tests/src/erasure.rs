@@ -56,6 +56,12 @@ on_both_catalogs! {
              CREATE MATERIALIZED VIEW broken AS SELECT CAST(max(who) AS INT) FROM t; CREATE TABLE u CLONE t"
         )).await;
         assert_names(&lake.refusal("SELECT * FROM broken").await, &[SECRET]);
+        if lake.backend == Backend::Postgres {
+            // As autovacuum would. The samples are compressed, so a search of the files would miss them.
+            let samples = "ANALYZE; SELECT count(*) FROM pg_stats WHERE attname IN ('content', 'changes') \
+                           OR attname = 'record' AND tablename IN ('depot_files', 'depot_versions')";
+            assert!(Postgres::shared().unwrap().execute(&lake.location, samples).ends_with("\n0\n"));
+        }
         lake.pin("d@1", "paper", Strength::Strong).await.unwrap();
         lake.lake.create_branch("b").await.unwrap();
         let mut branch = Session::new(&lake.lake.on_branch("b").await.unwrap());
@@ -181,4 +187,35 @@ async fn a_role_that_cannot_rewrite_the_catalog_leaves_the_erasure_unfinished() 
     lake.reopen().await;
     lake.gc().await;
     assert_eq!(lake.sql("SELECT finished FROM system.erasures").await, "true");
+}
+
+#[tokio::test]
+async fn rows_that_were_deleted_and_collected_long_ago_leave_no_bounds_behind() {
+    let mut lake = TestLake::new().await;
+    let many: String = (0..20).map(|n| format!("INSERT INTO t VALUES ('{n}'); SELECT * FROM d;")).collect();
+    lake.sql(&format!("CREATE TABLE t AS SELECT '{SECRET}' AS who; CREATE MATERIALIZED VIEW d AS SELECT * FROM t"))
+        .await;
+    lake.sql("SELECT * FROM d").await;
+    lake.lake.publish().await.unwrap();
+    lake.sql(&format!("TRUNCATE t; {many}")).await;
+    for dataset in ["t", "d"] {
+        lake.retain_last(dataset, 21).await;
+    }
+    lake.gc().await;
+    assert!(!all_traces(&lake).is_empty());
+    assert!(erase(&lake, "who > 'z'").await.is_finished);
+    assert_eq!(all_traces(&lake), Vec::<String>::new());
+}
+
+#[tokio::test]
+async fn a_condition_need_not_fit_the_past_of_a_struct_and_is_told_of_another_type() {
+    let mut lake = TestLake::new().await;
+    lake.sql(
+        "CREATE TABLE t AS SELECT {city: 'x'} AS a, 1 AS k; ALTER TABLE t ADD COLUMN a.email VARCHAR;
+         ALTER TABLE t DROP COLUMN k; ALTER TABLE t ADD COLUMN k VARCHAR; INSERT INTO t VALUES ({city: 'y', email: 'e'}, 'ann')",
+    )
+    .await;
+    let error = lake.lake.erase(&name("t"), &erase_where("k = 'ann'").unwrap()).await.unwrap_err();
+    assert_names(&error.to_string(), &["k was BIGINT", "CAST"]);
+    assert_eq!(erase(&lake, "a.email = 'e'").await.rows, 1);
 }

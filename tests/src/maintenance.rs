@@ -61,17 +61,18 @@ async fn a_damaged_result_is_computed_again_and_a_damaged_table_is_not() {
     )
     .await;
     lake.pin("e", "paper", Strength::Strong).await.unwrap();
+    lake.sql("CREATE TABLE copy CLONE d").await;
     for dataset in ["u", "d", "e", "dice"] {
         std::fs::remove_file(lake.files(dataset).await.remove(0)).unwrap();
     }
     let report = lake.lake.check(false).await.unwrap();
     let advice: Vec<bool> = report.problems.iter().map(|problem| problem.advice.contains("--repair")).collect();
-    assert_eq!(advice, [false, true, true, false]);
+    assert_eq!(advice, [false, true, true, false, false]);
     for (_, outcome) in lake.lake.repair(&report.repairable, lake.session.engine()).await.unwrap() {
         outcome.unwrap();
     }
     assert_eq!(lake.sql("SELECT n FROM \"e@paper\"").await, "3");
-    assert_eq!(lake.lake.check(true).await.unwrap().problems.len(), 2);
+    assert_eq!(lake.lake.check(true).await.unwrap().problems.len(), 3);
 }
 
 #[tokio::test]

@@ -18,7 +18,8 @@ on_both_catalogs! {
         let describe = async |lake: &Lake| {
             let view = lake.view().await.unwrap();
             let history = view.history(&"s.t".parse().unwrap()).await.unwrap();
-            format!("{:?}", (view.settings(), view.namespaces().await, view.datasets().await, view.pins().await, history))
+            let datasets: Vec<_> = view.datasets().await.unwrap().into_iter().map(|it| (it.dataset, it.newest)).collect();
+            format!("{:?}", (view.settings(), view.namespaces().await, datasets, view.pins().await, history))
         };
         let before = describe(&lake.lake).await;
         assert_names(&Lake::recover(&lake.location, lake.options.clone()).await.unwrap_err().to_string(), &["nothing to recover"]);

@@ -61,6 +61,15 @@ impl Connect for Connector {
     }
 }
 
+impl PostgresUrl {
+    /// A connection of the caller's own, to a database that is no catalog of Depot's.
+    pub async fn connect(&self) -> Result<Client> {
+        let connected = Connector(self.tls.connector()?, runtime()?).connect(&self.config).await;
+        let unreachable = |error| CatalogError::Unreachable { location: self.to_string(), source: cause(error) };
+        Ok(connected.map_err(unreachable)?.0)
+    }
+}
+
 impl Pool {
     pub fn new(url: &PostgresUrl) -> Result<Self> {
         let connector = Connector(url.tls.connector()?, runtime()?);

@@ -13,12 +13,11 @@ impl Catalog {
         if txn.is_sqlite() {
             return txn.vacuum_sqlite().await;
         }
-        // Analyzing replaces the samples of values that the planner keeps.
         for table in ["depot_chunks", "depot_files", "depot_versions", "depot_commits"] {
             let file =
                 || sql!("SELECT CAST(pg_relation_filenode(CAST(CAST($1 AS TEXT) AS regclass)) AS BIGINT)", table);
             let before = txn.row(file()).await?.int()?;
-            txn.script(&format!("VACUUM (FULL, ANALYZE) {table}")).await?;
+            txn.script(&format!("VACUUM FULL {table}")).await?;
             // For any other role, PostgreSQL only warns.
             if txn.row(file()).await?.int()? == before {
                 tracing::warn!("an erasure can be finished only by the role that owns {table}: run `depot gc` as that");

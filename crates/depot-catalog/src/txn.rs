@@ -238,7 +238,9 @@ impl Txn {
         self.flush().await?;
         match &mut self.session {
             Session::Sqlite(session) => session.script(script),
-            Session::Postgres(session) => session.script(script).await,
+            Session::Postgres(session) => {
+                session.script(&script.replace("/* postgres:", "").replace("; */", ";")).await
+            }
         }
     }
 

@@ -9,6 +9,7 @@ use crate::commands::Command;
 const GROUPS: &[(&str, &[&str])] = &[
     ("Start", &["init", "demo", "config"]),
     ("Load and query", &["ingest", "sql"]),
+    ("Other engines", &["duckdb-sql", "serve", "import", "publish"]),
     ("Derive", &["derive", "materialize", "evict"]),
     ("Look", &["ls", "show", "versions", "lineage", "files", "diff"]),
     ("Keep", &["branch", "pin", "unpin", "pins", "retain"]),

@@ -98,22 +98,27 @@ impl Lake {
         }
         report.note(None, self.steadily(|state| check_log(self, state)).await)?;
         report.note(None, self.steadily(|_| check_scope(self, Scope(0))).await)?;
-        let (datasets, mut seen) = (view.connect().await?.datasets().await?, HashSet::new());
+        let (datasets, mut sound, mut damaged) =
+            (view.connect().await?.datasets().await?, HashSet::new(), HashSet::new());
         for dataset in &datasets {
             report.datasets += u64::from(dataset.dropped.is_none());
             report.note(Some(dataset), self.steadily(|_| check_scope(self, Scope(dataset.id.0))).await)?;
             let files = check_records(&view, dataset, &mut report).await;
             let mut files = report.note(Some(dataset), files)?.unwrap_or_default();
-            files.retain(|file| seen.insert(file.id));
+            // A damaged file harms each dataset that shares it.
+            files.retain(|file| !sound.contains(&file.id));
             let checks: Vec<_> = files.iter().map(|file| check_file(&view, file, deep)).collect();
             let mut checks = futures::stream::iter(checks).buffered(FILES_AT_ONCE);
             for file in &files {
                 let Some(outcome) = checks.next().await else { break };
-                report.files += 1;
-                match report.note(Some(dataset), outcome)? {
-                    Some(bytes) => report.bytes += bytes,
-                    None => note_repairable(&view, dataset, file, &mut report).await?,
+                if let Some(bytes) = report.note(Some(dataset), outcome)? {
+                    sound.insert(file.id);
+                    report.bytes += bytes;
+                } else {
+                    damaged.insert(file.id);
+                    note_repairable(&view, dataset, file, &mut report).await?;
                 }
+                report.files = (sound.len() + damaged.len()) as u64;
                 self.shared.environment.progress("checking files", report.files as usize, None);
             }
         }

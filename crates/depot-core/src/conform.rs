@@ -1,5 +1,6 @@
 //! Fitting Arrow data to a schema. Columns go by name, and a value that would change is refused.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -8,7 +9,8 @@ use arrow::array::{
 };
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{can_cast_types, cast, is_null, nullif, take};
-use arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, SchemaRef, Time64MicrosecondType, TimeUnit};
+use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
 use depot_format::{Field, FieldIds, Schema, Type};
 
@@ -100,7 +102,9 @@ fn by_name(
 
 fn fit(array: &ArrayRef, field: &Field, target: &DataType, prefix: &str, purpose: Purpose) -> Result<ArrayRef> {
     let found = array.data_type();
-    if found == target && !(purpose == Purpose::Write && (field.kind == Type::Json || field.kind.is_nested())) {
+    if found == target
+        && !(purpose == Purpose::Write && (matches!(field.kind, Type::Json | Type::Time) || field.kind.is_nested()))
+    {
         return Ok(array.clone());
     }
     let path = format!("{prefix}{}", field.name);
@@ -155,6 +159,9 @@ fn fit(array: &ArrayRef, field: &Field, target: &DataType, prefix: &str, purpose
         (DataType::Map(..), Type::Map { key, value }, DataType::Map(pair, _)) => {
             let (map, DataType::Struct(parts)) = (array.as_map(), pair.data_type()) else { return Err(mismatch()) };
             let keys = fit(map.keys(), key, parts[0].data_type(), &inner, purpose)?;
+            if purpose == Purpose::Write && repeats_a_key(map, &keys)? {
+                return Err(problem(&path, "cannot hold a map that has a key twice".into()));
+            }
             let values = fit(map.values(), value, parts[1].data_type(), &inner, purpose)?;
             let entries = StructArray::try_new(parts.clone(), vec![keys, values], None).map_err(invalid)?;
             Arc::new(
@@ -178,7 +185,8 @@ fn fit(array: &ArrayRef, field: &Field, target: &DataType, prefix: &str, purpose
                 .transpose()?
                 .flatten()
             {
-                let value: String = array_value_to_string(array, row)?.chars().take(80).collect();
+                let value = array_value_to_string(array, row).unwrap_or_else(|_| "a value out of its range".into());
+                let value: String = value.chars().take(80).collect();
                 let value =
                     if found.is_string() && value.parse::<f64>().is_err() { format!("{value:?}") } else { value };
                 return Err(problem(&path, format!("has type {}, which cannot hold {value} without loss", field.kind)));
@@ -186,6 +194,16 @@ fn fit(array: &ArrayRef, field: &Field, target: &DataType, prefix: &str, purpose
             converted
         }
     })
+}
+
+fn repeats_a_key(maps: &MapArray, keys: &ArrayRef) -> Result<bool> {
+    let keys = RowConverter::new(vec![SortField::new(keys.data_type().clone())])?
+        .convert_columns(std::slice::from_ref(keys))?;
+    let (mut seen, offsets) = (HashSet::new(), maps.value_offsets());
+    Ok((0..maps.len()).filter(|row| maps.is_valid(*row)).any(|row| {
+        seen.clear();
+        (offsets[row]..offsets[row + 1]).any(|entry| !seen.insert(keys.row(entry as usize)))
+    }))
 }
 
 fn type_name(found: &DataType) -> String {
@@ -214,6 +232,11 @@ fn first_changed(before: &ArrayRef, after: &ArrayRef, kind: &Type) -> Result<Opt
         |is_changed: &dyn Fn(usize) -> bool| (0..before.len()).find(|row| before.is_valid(*row) && is_changed(*row));
     if after.null_count() > before.null_count() {
         return Ok(first(&|row| after.is_null(row)));
+    }
+    if let Some(times) = after.as_primitive_opt::<Time64MicrosecondType>()
+        && let Some(row) = first(&|row| !(0..86_400_000_000).contains(&times.value(row)))
+    {
+        return Ok(Some(row));
     }
     // Text is parsed again into a finer type, to see whether digits were cut off.
     let finer = match to {

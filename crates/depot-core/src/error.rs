@@ -165,7 +165,7 @@ pub(crate) fn list(items: &[impl ToString]) -> String {
 }
 
 /// An error and its causes on one line.
-pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string) {
         if !text.contains(&cause) {

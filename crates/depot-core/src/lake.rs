@@ -137,6 +137,11 @@ impl Lake {
         Self { line, ..self.clone() }
     }
 
+    /// What tells this lake from others. A copy has the same.
+    pub fn id(&self) -> String {
+        self.shared.id.to_string()
+    }
+
     /// Where the catalog is, without any password.
     pub fn location(&self) -> String {
         self.shared.place.to_string()

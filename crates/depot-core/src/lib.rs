@@ -38,12 +38,14 @@ mod erase;
 mod error;
 mod expressions;
 mod gc;
+mod int96;
 mod lake;
 mod lease;
 mod lineage;
 mod maintain;
 mod materialize;
 mod options;
+mod outside;
 mod place;
 mod publish;
 mod read;
@@ -55,6 +57,7 @@ mod snapshot;
 mod sorter;
 mod storage;
 mod transaction;
+mod unite;
 mod view;
 mod write;
 
@@ -73,21 +76,28 @@ pub use depot_format::{
     Version, VersionNumber, check_label, units,
 };
 pub use erase::{EraseOptions, Erased};
-pub use error::{BoxError, Error, ErrorKind, Result};
+pub use error::{BoxError, Error, ErrorKind, Result, describe};
 pub use expressions::{Compiled, Evaluator};
 pub use gc::{GcOptions, GcReport, KeptVersion, VersionName};
+#[doc(hidden)]
+pub use int96::int96_as_micros;
 pub use lake::Lake;
 pub use lineage::Edge;
 pub use maintain::Maintainer;
 pub use materialize::{Computed, Engine, Materialized, Recipe};
 pub use options::{Event, Options};
+pub use outside::Cache;
 pub use read::FileReader;
 pub use recover::Recovery;
 pub use select::{At, DatasetVersion, Selector};
 pub use snapshot::{Snapshot, SnapshotFile};
+#[doc(hidden)]
+pub use storage::connect as connect_bucket;
 pub use transaction::{
     Alteration, Committed, DatasetChange, Definition, Dependents, IfExists, RowFilter, Savepoint, SortKey, Transaction,
 };
+#[doc(hidden)]
+pub use unite::{is_untyped, unite, widen};
 pub use view::{HistoryEntry, Listing, View};
 pub use write::edit::{Edited, RowEditor, RowPlace};
 pub use write::{DataWriter, Written};

@@ -3,21 +3,26 @@
 //! Each job is safe beside any other, so any number of processes may do this, and any may be stopped at any time.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use depot_catalog::Job;
 use depot_format::units::format_size;
-use depot_format::{BranchId, DatasetId, DatasetKind, DatasetName, VersionNumber};
+use depot_format::{BranchId, DatasetId, DatasetKind, DatasetName, Timestamp, VersionNumber};
 
 use crate::branch::Line;
 use crate::error::describe;
 use crate::{CompactOptions, ErrorKind, GcOptions, Lake, Result, View};
 
+/// A table with no new version is looked at again after this long, since a setting may have changed, or another
+/// process may have given up on it.
+const SETTLED_FOR: Duration = Duration::from_secs(1800);
+
 /// Keeps a lake in shape, one pass at a time.
 #[derive(Debug)]
 pub struct Maintainer {
     lake: Lake,
-    /// The version at which each table last needed nothing.
-    settled: HashMap<(BranchId, DatasetId), VersionNumber>,
+    /// The version at which each table last needed nothing, and when.
+    settled: HashMap<(BranchId, DatasetId), (VersionNumber, Timestamp)>,
 }
 
 impl Maintainer {
@@ -51,10 +56,12 @@ impl Maintainer {
                 let Some(newest) = table.newest.filter(|newest| newest.branch == lake.line.id()) else { continue };
                 let (key, mut job) = ((newest.branch, newest.dataset), self.job("compact"));
                 (job.dataset, job.branch) = (Some(table.dataset.name.clone()), Some(lake.branch_name().to_owned()));
-                let is_due = self.settled.get(&key) != Some(&newest.number);
-                match if is_due { self.run(job, compact(&lake, &table.dataset.name)).await } else { None } {
+                let is_fresh =
+                    |it: &(VersionNumber, Timestamp)| it.0 == newest.number && lake.now() < it.1.plus(SETTLED_FOR);
+                let known = self.settled.get(&key).copied().filter(is_fresh);
+                match if known.is_none() { self.run(job, compact(&lake, &table.dataset.name)).await } else { None } {
                     Some(job) => jobs.push(job),
-                    None => drop(settled.insert(key, newest.number)),
+                    None => drop(settled.insert(key, known.unwrap_or((newest.number, lake.now())))),
                 }
             }
         }

@@ -24,7 +24,7 @@ pub struct Snapshot {
     pub(crate) view: View,
     version: DatasetVersion,
     /// Absent once the files are read with other names than the version's.
-    schema_id: Option<SchemaId>,
+    pub(crate) schema_id: Option<SchemaId>,
     schema: Arc<Schema>,
     files: Arc<[SnapshotFile]>,
 }

@@ -231,7 +231,8 @@ impl View {
             Some(id) => self.transformation(id).await?.output,
             None => listing.newest.as_ref().and_then(|newest| newest.schema),
         };
-        self.schema(id.ok_or_else(|| Cause::Inconsistent(format!("{} has no schema", listing.dataset.name)))?).await
+        let missing = || Cause::Inconsistent(format!("{} has no schema", listing.dataset.name));
+        self.explained(async { self.schema(id.ok_or_else(missing)?).await }).await
     }
 
     /// The dataset with this name.

@@ -68,6 +68,10 @@ impl Open {
         self.undo.take().map_or(Ok(()), |undo| self.transaction.rollback_to(&undo)).in_lake()
     }
 
+    pub fn view(&mut self) -> Result<depot_core::View> {
+        self.settle().map(|()| self.transaction.current())
+    }
+
     /// What the next statement sees.
     pub fn scope(&mut self, engine: &Arc<SqlEngine>) -> Result<Scope> {
         self.settle()?;

@@ -119,6 +119,14 @@ impl Session {
         self.open.is_some()
     }
 
+    /// What the next statement would see, with the changes of an open transaction.
+    pub async fn view(&mut self) -> Result<depot_core::View> {
+        match &mut self.open {
+            Some(open) => open.view(),
+            None => self.lake.view().await.in_lake(),
+        }
+    }
+
     /// Runs statements until one fails, and gives the rows of the last. A failure rolls back a transaction
     /// that began in `text`.
     pub async fn sql(&mut self, text: &str) -> Result<Vec<RecordBatch>> {

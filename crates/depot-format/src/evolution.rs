@@ -52,6 +52,14 @@ impl Field {
         pairs && is_readable(self, Some(earlier))
     }
 
+    /// Whether two fields have the same ids, names and types at every level.
+    pub fn is_stored_as(&self, other: &Field) -> bool {
+        let (mine, theirs) = (self.kind.children(), other.kind.children());
+        (self.id, &self.name, mine.len()) == (other.id, &other.name, theirs.len())
+            && if self.kind.is_nested() { is_readable(self, Some(other)) } else { self.kind == other.kind }
+            && mine.iter().zip(theirs).all(|(mine, theirs)| mine.is_stored_as(theirs))
+    }
+
     /// The same field with NULL allowed wherever the format allows it.
     #[must_use]
     pub fn relaxed(mut self) -> Self {

@@ -28,6 +28,8 @@ pub enum Folder {
     Log,
     /// What recovery set aside.
     Lost,
+    /// What is made for outside engines, and can be made again.
+    Cache,
 }
 
 impl Folder {
@@ -37,6 +39,7 @@ impl Folder {
             Folder::Meta => "meta",
             Folder::Log => "log",
             Folder::Lost => "lost",
+            Folder::Cache => "cache",
         }
     }
 }
@@ -100,7 +103,9 @@ impl TryFrom<String> for ObjectKey {
     fn try_from(text: String) -> Result<Self, FormatError> {
         let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_.".contains(&byte);
         let is_valid = text.split_once('/').is_some_and(|(folder, name)| {
-            [Folder::Data, Folder::Meta, Folder::Log, Folder::Lost].iter().any(|known| known.name() == folder)
+            [Folder::Data, Folder::Meta, Folder::Log, Folder::Lost, Folder::Cache]
+                .iter()
+                .any(|known| known.name() == folder)
                 && name.starts_with(|first: char| first.is_ascii_alphanumeric())
                 && name.bytes().all(is_plain)
         });

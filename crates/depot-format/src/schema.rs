@@ -63,6 +63,11 @@ impl Schema {
         all
     }
 
+    /// Whether someone has declared more than its columns: defaults, constraints or a layout.
+    pub fn has_rules(&self) -> bool {
+        self.fields.iter().any(|field| field.write_default.is_some()) || *self != Schema::new(self.fields.clone())
+    }
+
     /// The highest field id in use.
     pub fn last_field_id(&self) -> FieldId {
         self.all_fields().iter().map(|field| field.id).max().unwrap_or_default()

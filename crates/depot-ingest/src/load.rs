@@ -164,18 +164,12 @@ async fn prepare(
             && schema.fields.iter().all(|it| existing.position(&it.name).is_some())
     };
     match existing {
-        Some(existing) if has_same_columns(&existing) || has_rules(&existing) || schema.fields.is_empty() => {
+        Some(existing) if has_same_columns(&existing) || existing.has_rules() || schema.fields.is_empty() => {
             Ok(transaction.clear(table).await?)
         }
         None if schema.fields.is_empty() => Err(IngestError::file(&first, "it has no records to take columns from")),
         _ => Ok(transaction.create_table(table, schema, IfExists::Replace(Dependents::Refuse)).await?),
     }
-}
-
-/// Whether someone has declared more of a table than its columns, which the files could not say again.
-fn has_rules(schema: &Schema) -> bool {
-    let has_defaults = schema.fields.iter().any(|field| field.write_default.is_some());
-    has_defaults || *schema != Schema::new(schema.fields.clone())
 }
 
 /// The columns of the files so far, which all have one format.

@@ -3,17 +3,23 @@
 use std::fs::File;
 
 use depot_core::{BoxError, Schema};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 
 use crate::source::{BATCH_BYTES, BATCH_ROWS, Sink, Source};
 
+fn open(source: &Source) -> Result<ParquetRecordBatchReaderBuilder<File>, BoxError> {
+    let file = File::open(&source.path)?;
+    let footer = depot_core::int96_as_micros(ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?, None)?;
+    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer))
+}
+
 pub(crate) fn schema(source: &Source) -> Result<Schema, BoxError> {
-    let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(&source.path)?)?;
+    let builder = open(source)?;
     Ok(Schema::from_arrow(builder.schema())?.nullable())
 }
 
 pub(crate) fn read(source: &Source, sink: Sink<'_>) -> Result<(), BoxError> {
-    let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(&source.path)?)?;
+    let builder = open(source)?;
     let groups = builder.metadata().row_groups();
     let rows = groups.iter().fold(0_u64, |rows, group| rows.saturating_add(group.num_rows().unsigned_abs()));
     let widest = groups.iter().map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);

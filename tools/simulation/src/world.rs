@@ -148,7 +148,9 @@ impl World {
             outcome = &mut running.task => Some(outcome?),
             () = stall => None,
         };
-        let (faults, is_dead) = (gate.0.borrow().faults, gate.0.borrow().is_dead);
+        // Two borrows at once would deadlock with a writer between them.
+        let faults = gate.0.borrow().faults;
+        let is_dead = gate.0.borrow().is_dead;
         if is_dead {
             return self.crash(index).await;
         }
@@ -184,6 +186,8 @@ impl World {
         let is_fair = match cause.kind() {
             _ if has_met_a_fault => true,
             ErrorKind::Conflict => match action {
+                // It has read the old rows, to see whether it changes any.
+                Action::Replace(..) if text.contains("erased") => true,
                 Action::Insert(_) | Action::Replace(..) => text.contains("dropped") || text.contains("schema"),
                 _ => !text.contains("compaction"),
             },

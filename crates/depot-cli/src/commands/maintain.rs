@@ -21,20 +21,8 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<()> {
-    #[cfg(unix)]
-    let mut signal = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-    #[cfg(unix)]
-    let terminated = signal.recv();
-    #[cfg(not(unix))]
-    let terminated = std::future::pending::<()>();
     // Any job can be dropped where it is: a commit that it has begun is finished, and its other files are deleted.
-    tokio::select! {
-        outcome = work(app, &args) => return outcome,
-        _ = terminated => {}
-        _ = tokio::signal::ctrl_c() => {}
-    }
-    tracing::info!("stopping");
-    Ok(())
+    super::until_stopped(work(app, &args)).await
 }
 
 async fn work(app: &App, args: &Args) -> Result<()> {

@@ -27,10 +27,12 @@ mod config;
 mod demo;
 mod derive;
 mod diff;
+mod duckdb_sql;
 mod erase;
 mod evict;
 mod files;
 mod gc;
+mod import;
 mod ingest;
 mod init;
 mod lineage;
@@ -41,8 +43,10 @@ mod migrate;
 mod pin;
 mod pins;
 mod policy;
+mod publish;
 mod recover;
 mod retain;
+mod serve;
 mod shell;
 mod show;
 mod sql;
@@ -52,6 +56,7 @@ mod versions;
 commands! {
     Init => init, Demo => demo, Config => config,
     Ingest => ingest, Sql => sql,
+    DuckdbSql => duckdb_sql, Serve => serve, Import => import, Publish => publish,
     Derive => derive, Materialize => materialize, Evict => evict,
     Ls => ls, Show => show, Versions => versions, Lineage => lineage, Files => files, Diff => diff,
     Branch => branch, Pin => pin, Unpin => unpin, Pins => pins, Retain => retain,
@@ -61,13 +66,34 @@ commands! {
 impl Command {
     /// Whether Ctrl-C is its own to handle: in the shell it ends a statement, and for a service it is no failure.
     pub fn is_interactive(&self) -> bool {
-        matches!(self, Command::Sql(args) if args.is_shell()) || matches!(self, Command::Maintain(_))
+        matches!(self, Command::Sql(args) if args.is_shell()) || self.is_service()
     }
 
     /// What it logs unless `DEPOT_LOG` says.
     pub fn log_filter(&self) -> &'static str {
-        if matches!(self, Command::Maintain(_)) { "depot=info,depot_core=info" } else { "off" }
+        if self.is_service() { "depot=info,depot_core=info,depot_server=info" } else { "off" }
     }
+
+    fn is_service(&self) -> bool {
+        matches!(self, Command::Maintain(_) | Command::Serve(_))
+    }
+}
+
+/// Runs a service until it ends, or the process is told to stop. It is dropped wherever it is.
+async fn until_stopped(work: impl Future<Output = Result<()>>) -> Result<()> {
+    #[cfg(unix)]
+    let mut signal = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(unix)]
+    let terminated = signal.recv();
+    #[cfg(not(unix))]
+    let terminated = std::future::pending::<()>();
+    tokio::select! {
+        outcome = work => return outcome,
+        _ = terminated => {}
+        _ = tokio::signal::ctrl_c() => {}
+    }
+    tracing::info!("stopping");
+    Ok(())
 }
 
 /// The strength of a dataset's references.

@@ -20,7 +20,9 @@ impl Lake {
             let mut merge = Merge { transaction, side, branch };
             let members = merge.side.connect().await?.members(merge.branch.id).await?;
             for member in members {
-                merge.dataset(member).await?;
+                if let Err(error) = merge.dataset(member).await {
+                    return Err(merge.unless_overtaken(error).await);
+                }
             }
             merge.transaction.commit_merge(merge.branch).await
         };
@@ -42,6 +44,19 @@ fn either<T: PartialEq + Clone>(fork: &T, main: &T, branch: &T) -> Option<T> {
 impl Merge {
     fn conflict(&self, reason: String) -> Error {
         Cause::MergeConflict { branch: self.branch.name.clone(), reason }.into()
+    }
+
+    /// The members of a branch are read as they are now, so a later commit there can make them look wrong.
+    async fn unless_overtaken(&self, error: Error) -> Error {
+        match async { self.side.line().record(&mut self.side.connect().await?).await }.await {
+            Ok(Some(now)) if now.head.commit > self.side.head().commit => {
+                let (ours, theirs) =
+                    (format!("merges {}", now.name), format!("commit {} has changed it", now.head.commit));
+                Cause::Conflict { ours, theirs, read: None }.into()
+            }
+            Ok(_) => error,
+            Err(gone) => gone,
+        }
     }
 
     async fn dataset(&mut self, member: Member) -> Result<()> {

@@ -68,10 +68,6 @@ impl Operation for Erase {
         let descendants = evict_descendants(staging, losses.keys().copied().collect(), &mut erased).await?;
         let datasets: BTreeSet<DatasetId> =
             losses.into_keys().chain(descendants).chain(sharers).chain([self.table.id]).collect();
-        // Publishing writes the metadata of each afresh, so each must be in the commit.
-        if let Some(table) = staging.dataset(self.table.id).await? {
-            staging.put(Record::Dataset(table));
-        }
         staging.put(Record::Erasure(Erasure {
             stamp: staging.stamp,
             author: staging.shared.user.clone(),

@@ -10,12 +10,12 @@ use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
 use super::EraseOptions;
-use crate::error::Cause;
+use crate::error::{Cause, describe};
 use crate::expressions::evaluated;
 use crate::gc::purge::covers_any;
 use crate::rows::{live, range, read_placed};
 use crate::snapshot::load_files;
-use crate::{Compiled, DatasetVersion, Result, SnapshotFile, View};
+use crate::{Compiled, DatasetVersion, Error, ErrorKind, Result, SnapshotFile, View};
 
 const CONDITION: &str = "the condition";
 
@@ -34,6 +34,17 @@ fn bind(view: &View, schema: &Schema, options: &EraseOptions) -> Result<Option<B
     let input = Arc::new(ArrowSchema::new(named.collect::<Vec<_>>()));
     let compiled = view.lake().compile(CONDITION, |it| it.check(&options.condition, &input))?;
     Ok(Some(Binding { columns: Schema::new(fields), input, compiled }))
+}
+
+fn in_other_types(columns: Vec<&Field>, error: &Error) -> Error {
+    let types: Vec<String> = columns.iter().map(|it| format!("{} was {}", it.name, it.kind)).collect();
+    let advice = "write it so that it fits every type that they have had, as with CAST(… AS VARCHAR)";
+    Cause::Refused(format!(
+        "the condition fails on the versions in which {}; {advice}: {}",
+        types.join(" and "),
+        describe(error)
+    ))
+    .into()
 }
 
 impl Binding {
@@ -74,10 +85,23 @@ pub(super) async fn matching_ids(
         txn.schemas_of(table.id).await?.into_iter().map(|it| (it.id, it.schema)).collect();
     let mut entries = txn.entries_of(table.id).await?;
     entries.retain(|entry| entry.file < first_unseen);
-    let mut bindings = Vec::<Binding>::new();
+    let (mut bindings, mut misfits) = (Vec::<Binding>::new(), Vec::new());
     for schema in schemas.values().rev() {
-        let binding = bind(view, schema, options)?;
-        bindings.extend(binding.filter(|new| bindings.iter().all(|known| !known.columns.has_columns_of(&new.columns))));
+        match bind(view, schema, options) {
+            Ok(new) => {
+                bindings.extend(new.filter(|new| bindings.iter().all(|it| !it.columns.has_columns_of(&new.columns))))
+            }
+            Err(error) => misfits.push((schema, error)),
+        }
+    }
+    // A struct need not have had the fields all along: its column is read as it was when it had them.
+    for (schema, error) in misfits {
+        let column = |name: &String| schema.position(name).map(|place| &schema.fields[place]);
+        let columns: Vec<&Field> = options.columns.iter().filter_map(column).collect();
+        if !bindings.iter().any(|it| it.columns.fields.iter().zip(&columns).all(|(a, b)| a.id == b.id && a.can_read(b)))
+        {
+            return Err(if bindings.is_empty() { error } else { in_other_types(columns, &error) });
+        }
     }
     if bindings.is_empty() {
         let is_unknown = |name: &&String| schemas.values().all(|schema| schema.position(name).is_none());
@@ -129,7 +153,10 @@ pub(super) async fn matching_ids(
             Some(positions) => positions.clone(),
             None => live(view, file).await?,
         };
-        binding.add_matches(view, file, &positions, &mut ids).await?;
+        binding.add_matches(view, file, &positions, &mut ids).await.map_err(|error| match error.kind() {
+            ErrorKind::Invalid if bindings.len() > 1 => in_other_types(binding.columns.fields.iter().collect(), &error),
+            _ => error,
+        })?;
     }
     Ok(ids)
 }

@@ -1,20 +1,28 @@
 //! The end of an erasure: once its old files are deleted, so are the catalog's pages that held their bounds.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use depot_format::{CommitId, Erasure, Record, Timestamp};
 
+use crate::Result;
 use crate::commit::{Operation, Staging};
+use crate::lake::Shared;
 use crate::publish::log;
-use crate::{Lake, Result};
 
-/// Finishes the erasures up to `horizon`, which no reader is older than, if nothing of them is left in storage.
-pub(super) async fn finish(lake: &Lake, horizon: CommitId, deadline: Timestamp) -> Result<()> {
-    let (shared, mut due) = (&lake.shared, Vec::new());
+/// The unfinished erasures up to `horizon`, which no reader is older than, whose grace period is over.
+pub(super) async fn due(shared: &Shared, horizon: CommitId, deadline: Timestamp) -> Result<Vec<Erasure>> {
     let mut erasures = shared.catalog.read().await?.erasures().await?;
     erasures.retain(|it| it.finished.is_none() && it.stamp.commit <= horizon && it.stamp.time <= deadline);
-    if erasures.is_empty() || !shared.catalog.read().await?.released_segments(deadline).await?.is_empty() {
+    Ok(erasures)
+}
+
+/// Finishes those of which nothing is left in storage.
+pub(super) async fn finish(shared: &Arc<Shared>, erasures: Vec<Erasure>, horizon: CommitId) -> Result<()> {
+    if erasures.is_empty() {
         return Ok(());
     }
+    let mut due = Vec::new();
     let Some(first) = log::sequences(&shared.storage).await?.first().copied() else { return Ok(()) };
     let Some(oldest) = log::read_if_present(&shared.storage, first).await? else { return Ok(()) };
     for erasure in erasures.into_iter().filter(|it| it.stamp.commit <= oldest.head.commit) {
@@ -25,6 +33,7 @@ pub(super) async fn finish(lake: &Lake, horizon: CommitId, deadline: Timestamp) 
     if due.is_empty() {
         return Ok(());
     }
+    crate::outside::expire(shared, Timestamp(i64::MAX)).await?;
     let (mut txn, _) = shared.catalog.lock().await?;
     txn.forget_commits(horizon);
     txn.commit().await?;

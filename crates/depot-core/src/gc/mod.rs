@@ -169,15 +169,16 @@ impl Lake {
         };
         files::delete(shared, horizon, deadline, report).await?;
         let orphans = orphans::confirm(shared, suspects, &leases).await?;
-        let (deleted, waiting) = orphans::delete(shared, orphans, deadline).await?;
+        // Any orphan may hold erased rows, however late it was written.
+        let due = erasures::due(shared, state.published.commit.min(horizon), deadline).await?;
+        let (deleted, waiting) =
+            orphans::delete(shared, orphans, if due.is_empty() { deadline } else { Timestamp(i64::MAX) }).await?;
         report.count_orphans(&deleted);
         report.files_waiting += waiting.len() as u64;
         report.bytes_waiting += waiting.iter().map(|(_, listed)| listed.bytes).sum::<u64>();
         metadata::delete(shared, &sequences, deadline).await?;
-        if waiting.is_empty() {
-            erasures::finish(self, state.published.commit.min(horizon), deadline).await?;
-        }
-        Ok(())
+        crate::outside::expire(shared, deadline).await?;
+        erasures::finish(shared, due, state.published.commit.min(horizon)).await
     }
 
     /// Expires dead leases, then publishes. Gives the live leases, and the latest commit that is

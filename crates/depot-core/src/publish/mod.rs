@@ -6,7 +6,7 @@
 pub(crate) mod log;
 pub(crate) mod segments;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -141,14 +141,11 @@ pub(crate) async fn publish_through(shared: &Shared, commit: CommitId) -> Result
     }
 }
 
-/// The scopes that a run erases from. Their segments and the log before them have the old files' bounds, so each
-/// is written afresh, in a checkpoint.
-fn scrubbed(scopes: &BTreeMap<Scope, ChangeSet>) -> BTreeSet<Scope> {
-    let erasures = scopes.get(&Scope(0)).into_iter().flat_map(ChangeSet::iter).filter_map(|change| match change {
-        Change::Put(Record::Erasure(erasure)) if erasure.finished.is_none() => Some(&erasure.datasets),
-        _ => None,
-    });
-    erasures.flatten().map(|dataset| Scope(dataset.0)).collect()
+/// Whether a run has an erasure. Any segment that a later one overrides may have erased values, as the bounds of a
+/// file that is long gone, so every chain is then merged whole, in a checkpoint.
+fn erases(scopes: &BTreeMap<Scope, ChangeSet>) -> bool {
+    let mut changes = scopes.get(&Scope(0)).into_iter().flat_map(ChangeSet::iter);
+    changes.any(|change| matches!(change, Change::Put(Record::Erasure(erasure)) if erasure.finished.is_none()))
 }
 
 /// One try at publishing the next run of commits.
@@ -184,8 +181,13 @@ impl Run<'_> {
 
     async fn write_objects(&self) -> Result<LogEntry> {
         let (state, published) = (self.state, self.state.published);
-        let (last, scopes) = self.net_changes().await?;
-        let (files, scrubbed) = (self.files(&scopes).await?, scrubbed(&scopes));
+        let (last, mut scopes) = self.net_changes().await?;
+        let (files, erases) = (self.files(&scopes).await?, erases(&scopes));
+        if erases {
+            for chain in self.shared.catalog.read().await?.chains().await?.iter().filter(|it| it.segments.len() > 1) {
+                scopes.entry(chain.scope).or_default();
+            }
+        }
         let (inlined, stored): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.object.is_none());
         let folding: Vec<_> = inlined.into_iter().map(|file| self.fold(file)).collect();
         let folded: Vec<DataFile> = futures::stream::iter(folding).buffered(SCOPES_AT_ONCE).try_collect().await?;
@@ -193,7 +195,7 @@ impl Run<'_> {
         let extending = scopes.into_iter().map(|(scope, changes)| {
             let files =
                 named_files(&changes).into_iter().filter_map(|id| Some((id, (*files.get(&id)?).clone()))).collect();
-            self.extend_chain(scope, Contents { changes, files }, &last, scrubbed.contains(&scope))
+            self.extend_chain(scope, Contents { changes, files }, &last, erases)
         });
         let extending: Vec<_> = extending.collect();
         let mut chains: Vec<Chain> = futures::stream::iter(extending).buffered(SCOPES_AT_ONCE).try_collect().await?;
@@ -202,7 +204,7 @@ impl Run<'_> {
         let (sequence, mut checkpoint) = (published.sequence + 1, published.checkpoint);
         let mut txn = self.shared.catalog.read().await?;
         let gap = sequence - checkpoint;
-        if !scrubbed.is_empty() || gap % CHECKPOINT_GAP == 0 && gap * 16 >= txn.live_segment_count().await? {
+        if erases || gap % CHECKPOINT_GAP == 0 && gap * 16 >= txn.live_segment_count().await? {
             let all: BTreeMap<_, _> = txn.chains().await?.into_iter().chain(chains).map(|it| (it.scope, it)).collect();
             (checkpoint, chains) = (sequence, all.into_values().filter(|chain| !chain.segments.is_empty()).collect());
         }

@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
 pub(crate) use folder::make_folder;
+pub use root::connect;
 pub(crate) use root::{Root, absolute};
 pub(crate) use upload::Upload;
 
@@ -83,7 +84,13 @@ impl Storage {
 
     /// The absolute path or URL of an object.
     pub fn locate(&self, key: &ObjectKey) -> String {
-        format!("{}/{key}", self.root)
+        match &self.root {
+            Root::Folder(_) => format!("{}/{key}", self.root),
+            // Engines and the stores' own tools take what follows the bucket as it stands.
+            Root::Bucket(url) => {
+                format!("{}/{key}", percent_encoding::percent_decode_str(url.as_str()).decode_utf8_lossy())
+            }
+        }
     }
 
     fn failed(&self, action: &'static str, key: &ObjectKey, source: BoxError) -> Error {

@@ -60,7 +60,7 @@ impl std::fmt::Display for Root {
 }
 
 /// A store for the objects under `url`, configured by the environment and then by `options`.
-pub(super) fn connect(url: &Url, options: &[(String, String)]) -> Result<Arc<dyn ObjectStore>> {
+pub fn connect(url: &Url, options: &[(String, String)]) -> Result<Arc<dyn ObjectStore>> {
     let failed =
         |source: object_store::Error| Cause::Storage { action: "open", path: url.to_string(), source: source.into() };
     let prefix = Path::from_url_path(url.path()).map_err(|error| failed(error.into()))?;

@@ -253,7 +253,7 @@ impl Transaction {
                 turn = lake.try_turn(datasets[0]).await?;
             }
             for dataset in datasets {
-                Box::pin(self.catch_up(*dataset)).await?;
+                self.view.clone().explained(Box::pin(self.catch_up(*dataset))).await?;
             }
         }
     }

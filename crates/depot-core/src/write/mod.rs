@@ -215,6 +215,11 @@ impl DataWriter {
         Ok(())
     }
 
+    /// Has even a few rows written to a file of their own. Call it before the first write.
+    pub fn never_inline(&mut self) {
+        self.held.take_if(|held| held.is_empty());
+    }
+
     pub fn schema(&self) -> &Arc<Schema> {
         &self.schema
     }

@@ -155,12 +155,11 @@ pub(super) fn doubt_outer_references(
 /// Whether the statement pairs the columns of two tables by their names.
 pub(super) fn matches_by_name(tokens: &[TokenWithSpan]) -> bool {
     let is_pairing = |pair: &[TokenWithSpan]| {
-        matches!(
-            [keyword(pair.first()), keyword(pair.last())],
-            [Keyword::NATURAL | Keyword::USING, _] | [Keyword::BY, Keyword::NAME]
-        )
+        matches!([keyword(pair.first()), keyword(pair.last())], [Keyword::NATURAL, _] | [Keyword::BY, Keyword::NAME])
     };
-    tokens.windows(2).any(is_pairing)
+    // The USING of MERGE or DELETE comes before any JOIN, and pairs nothing.
+    let mut joined = tokens.iter().map(|token| keyword(Some(token))).skip_while(|word| *word != Keyword::JOIN);
+    tokens.windows(2).any(is_pairing) || joined.any(|word| word == Keyword::USING)
 }
 
 /// For each name that no one table has twice, the last of its spellings in byte order, which is the

@@ -1,0 +1,121 @@
+//! What engines that read files by themselves need of a lake.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use depot_format::{Folder, ObjectKey, Schema, Timestamp};
+use futures::TryStreamExt;
+
+use crate::lake::Shared;
+use crate::write::object::PendingObject;
+use crate::{DatasetVersion, Engine, Result, Snapshot, SnapshotFile, View};
+
+/// An object of the cache is handed out during one such period, and the next makes its own.
+const PERIOD: Duration = Duration::from_secs(6 * 3600);
+
+/// Files in storage that describe versions in another format. Collection deletes them in time.
+///
+/// A name must follow from the content. Write a file after those that it names, and give it a name that sorts
+/// before theirs: then they are there as long as it is.
+#[derive(Debug, Clone)]
+pub struct Cache {
+    /// An erasure is not finished while this may still write what it read before.
+    view: View,
+    prefix: String,
+}
+
+impl View {
+    /// The files of a version, all in storage. It is computed if need be.
+    pub async fn snapshot_in_storage(&self, version: &DatasetVersion, engine: Arc<dyn Engine>) -> Result<Snapshot> {
+        if version.version.transformation.is_some() {
+            self.materialize(version, engine).await?;
+        }
+        self.snapshot(version).await?.published().await
+    }
+
+    pub fn cache(&self) -> Cache {
+        let period = self.lake().now().0.unsigned_abs() / PERIOD.as_micros() as u64;
+        Cache { view: self.clone(), prefix: format!("cache/{}-{period}-", self.shared().id) }
+    }
+}
+
+impl Snapshot {
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    /// Whether a file was written with this version's schema, and so has its columns in their order.
+    pub fn has_schema_of(&self, file: &SnapshotFile) -> bool {
+        self.schema_id == Some(file.file.schema)
+    }
+
+    /// The fields of a file in storage, with the names and types that it has for them.
+    pub async fn stored_schema(&self, file: &SnapshotFile) -> Result<Schema> {
+        let mut schema = self.reader(file).stored_schema().await?;
+        schema.fields.retain(|field| field.id != depot_format::FieldId::ROW_ID);
+        Ok(schema)
+    }
+}
+
+impl SnapshotFile {
+    /// Text that is the same for two files of a lake only if the same rows of the same file count.
+    pub fn fingerprint(&self) -> String {
+        self.deletes
+            .iter()
+            .fold(format!("{} {}", self.name(), self.rows), |text, it| format!("{text} {}", it.fingerprint()))
+    }
+
+    /// Whether every row in the file counts.
+    pub fn is_whole(&self) -> bool {
+        self.live_rows() == self.stats().rows
+    }
+}
+
+impl Cache {
+    /// A name has lower-case letters, digits, `-`, `_` and `.` only.
+    fn key(&self, name: &str) -> Result<ObjectKey> {
+        Ok(ObjectKey::try_from(format!("{}{name}", self.prefix))?)
+    }
+
+    /// The absolute path or URL of a file.
+    pub fn locate(&self, name: &str) -> Result<String> {
+        Ok(self.view.shared().storage.locate(&self.key(name)?))
+    }
+
+    /// The size of a file, if it is there.
+    pub async fn size(&self, name: &str) -> Result<Option<u64>> {
+        match self.view.shared().storage.size(&self.key(name)?).await {
+            Err(error) if matches!(error.cause(), crate::error::Cause::FileMissing(_)) => Ok(None),
+            size => size.map(Some),
+        }
+    }
+
+    /// Writes a file unless it is there, and gives its size.
+    pub async fn put(&self, name: &str, bytes: Vec<u8>) -> Result<u64> {
+        let (shared, size) = (self.view.shared(), bytes.len() as u64);
+        shared.check_writable()?;
+        let scratch = PendingObject::new(shared, &self.view.hold().attempt(), Folder::Meta);
+        scratch.keep(true);
+        match shared.storage.put_if_absent(&self.key(name)?, &scratch.key, bytes).await? {
+            true => Ok(size),
+            false => shared.storage.size(&self.key(name)?).await,
+        }
+    }
+}
+
+/// Deletes the cached files of the periods that were over by `deadline`.
+pub(crate) async fn expire(shared: &Shared, deadline: Timestamp) -> Result<()> {
+    let prefix = format!("cache/{}-", shared.id);
+    let is_over = |key: &ObjectKey| {
+        let period = key.as_str().strip_prefix(&prefix).and_then(|rest| rest.split('-').next()?.parse::<i64>().ok());
+        period
+            .is_some_and(|period| Timestamp(period.saturating_mul(PERIOD.as_micros() as i64)).plus(PERIOD) <= deadline)
+    };
+    let listed = shared.storage.list(Folder::Cache).map_ok(|(key, _)| key);
+    let mut keys: Vec<ObjectKey> = listed.try_filter(|key| std::future::ready(is_over(key))).try_collect().await?;
+    keys.sort();
+    for page in keys.chunks(1000) {
+        shared.storage.delete(page).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,46 @@
+"""Depot: a lakehouse whose derived datasets are computed when read, and reproducible while held."""
+
+from depot._duckdb import DuckDB
+from depot._lake import Lake, open
+from depot._lineage import Lineage
+from depot._native import __version__
+from depot._result import Change, Commit, Result
+from depot._statements import Transaction
+from depot.errors import (
+    AlreadyExistsError,
+    CollectedError,
+    ComputationError,
+    ConflictError,
+    DamagedError,
+    DepotError,
+    InvalidError,
+    LeaseLapsedError,
+    NotFoundError,
+    UnavailableError,
+    UnknownOutcomeError,
+    UnsupportedError,
+)
+
+__all__ = [
+    "AlreadyExistsError",
+    "Change",
+    "CollectedError",
+    "Commit",
+    "ComputationError",
+    "ConflictError",
+    "DamagedError",
+    "DepotError",
+    "DuckDB",
+    "InvalidError",
+    "Lake",
+    "LeaseLapsedError",
+    "Lineage",
+    "NotFoundError",
+    "Result",
+    "Transaction",
+    "UnavailableError",
+    "UnknownOutcomeError",
+    "UnsupportedError",
+    "__version__",
+    "open",
+]

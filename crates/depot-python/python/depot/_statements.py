@@ -1,0 +1,172 @@
+"""Reading and writing through one session: a lake's own, or a transaction's."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import datetime
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Literal
+
+from depot import _native
+from depot._input import Input
+from depot._result import Commit, Result, commit_of
+from depot._sql import dataset, identifier, literal
+from depot.errors import InvalidError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Mode = Literal["append", "create", "replace"]
+
+GIVEN = "python.given.rows"
+
+
+def _write_statement(
+    name: str, columns: list[str], shape: tuple[list[str], bool] | None, mode: str, key: list[str]
+) -> str:
+    table, listed = dataset(name), ", ".join(map(identifier, columns))
+    if shape is None or mode == "create":
+        return f"CREATE TABLE {table} AS SELECT * FROM {GIVEN}"
+    known, has_rules = shape
+
+    def own(column: str) -> str:
+        """The table's spelling of a column."""
+        alike = [it for it in known if it.lower() == column.lower()]
+        return identifier(alike[0] if column not in known and len(alike) == 1 else column)
+
+    targets = ", ".join(map(own, columns))
+    if key:
+        matches = " AND ".join(f"t.{own(it)} = s.{identifier(it)}" for it in key)
+        updates = ", ".join(f"{own(it)} = s.{identifier(it)}" for it in columns if it not in key)
+        values = ", ".join(f"s.{identifier(it)}" for it in columns)
+        update = f"WHEN MATCHED THEN UPDATE SET {updates} " if updates else ""
+        insert = f"WHEN NOT MATCHED THEN INSERT ({targets}) VALUES ({values})"
+        return f"MERGE INTO {table} AS t USING {GIVEN} AS s ON {matches} {update}{insert}"
+    if mode == "replace" and not has_rules and set(map(own, columns)) != set(map(identifier, known)):
+        return f"CREATE OR REPLACE TABLE {table} AS SELECT * FROM {GIVEN}"
+    return f"INSERT {'OVERWRITE' if mode == 'replace' else 'INTO'} {table} ({targets}) SELECT {listed} FROM {GIVEN}"
+
+
+def _check_key(session: _native.Session, rows: Input, key: list[str]) -> None:
+    """A NULL would match no row, and be added again by every upsert. So would a key that is given twice."""
+    if missing := [column for column in key if column not in rows.schema.names]:
+        raise InvalidError(f"the key column {missing[0]!r} is not in the data")
+    rows.make_repeatable()
+    listed = ", ".join(map(identifier, key))
+    nulls = "".join(f" OR {identifier(column)} IS NULL" for column in key)
+    query = f"SELECT {listed} FROM {GIVEN} GROUP BY {listed} HAVING count(*) > 1{nulls} LIMIT 1"
+    if wrong := Result(session.execute(query, (rows.empty(), rows.open))[0]).to_list():
+        raise InvalidError(f"the key {wrong[0]} has a NULL, or is in the data more than once")
+
+
+class Statements:
+    """What a lake and a transaction have in common."""
+
+    def _session(self, message: str | None = None, key: str | None = None) -> AbstractContextManager[_native.Session]:
+        raise NotImplementedError
+
+    def _input(self, data: Any) -> Input:
+        return Input(data)
+
+    def sql(self, text: str, *, message: str | None = None, idempotency_key: str | None = None) -> Result:
+        """Runs statements now, and gives the result of the last. A query's rows are computed as they are taken."""
+        with self._session(message, idempotency_key) as session:
+            rows, commit = session.execute(text)
+        return Result(rows, commit_of(commit) if commit else None, self if rows else None)
+
+    def read(
+        self,
+        name: str,
+        version: int | str | None = None,
+        *,
+        at: datetime | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> Result:
+        """The rows of a dataset: its newest version, one by number or by the label of a pin, or the one at a time."""
+        if at and (version is not None or at.tzinfo is None):
+            raise InvalidError("`at` needs a time zone, and cannot go with a version")
+        columns = [columns] if isinstance(columns, str) else columns
+        table = dataset(name if version is None else f"{name}@{version}")
+        travel = f" AT (TIMESTAMP => {literal(at.isoformat())})" if at else ""
+        return self.sql(
+            f"SELECT {'*' if columns is None else ', '.join(map(identifier, columns))} FROM {table}{travel}"
+        )
+
+    def write(
+        self,
+        name: str,
+        data: Any,
+        mode: Mode = "append",
+        *,
+        key: str | Sequence[str] | None = None,
+        message: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Commit | None:
+        """Writes Arrow, pandas or Polars data to a table, which is made if need be. Columns go by name.
+
+        With `key`, rows that the table has under the same key are updated. In a transaction it gives None.
+        """
+        columns = [key] if isinstance(key, str) else list(key or [])
+        if mode not in ("append", "create", "replace") or columns and mode != "append":
+            raise InvalidError('the mode is "append", "create" or "replace", and a key goes with "append" only')
+        with self._input(data) as rows, self._session(message, idempotency_key) as session:
+            if columns:
+                _check_key(session, rows, columns)
+            statement = _write_statement(name, rows.schema.names, session.shape(name), mode, columns)
+            _, commit = session.execute(statement, (rows.empty(), rows.open))
+        return commit_of(commit) if commit else None
+
+    def derive(
+        self, name: str, *, sql: str, replace: bool = False, refs: Literal["weak", "strong"] | None = None
+    ) -> None:
+        """Defines a derived dataset. Nothing is computed until it is read."""
+        if refs not in ("weak", "strong", None):
+            raise InvalidError('refs is "weak" or "strong"')
+        with self._session() as session:
+            session.derive(name, sql, replace, None if refs is None else refs == "strong")
+
+
+class Transaction(Statements):
+    """Statements that see each other's changes, and make one commit or none.
+
+    As a context manager it commits at the end, unless there was an exception.
+    """
+
+    def __init__(self, session: _native.Session, lake: object) -> None:
+        session.execute("BEGIN")
+        self._native, self._kept_open = session, lake
+        self._inputs: list[Input] = []
+
+    def _input(self, data: Any) -> Input:
+        rows = Input(data)
+        self._inputs.append(rows)
+        rows.callback(self._inputs.remove, rows)
+        return rows
+
+    @contextmanager
+    def _session(self, message: str | None = None, key: str | None = None) -> Iterator[_native.Session]:
+        if message is not None or key is not None:
+            raise InvalidError("a message or an idempotency key is for the whole transaction; give it to transaction()")
+        # It would wait for the write, which waits for it.
+        if any(rows.producer == threading.get_ident() for rows in tuple(self._inputs)):
+            raise InvalidError("a stream cannot use the transaction that is writing it; start the query before `write`")
+        if not self._native.in_transaction():
+            raise InvalidError("this transaction has ended")
+        yield self._native
+
+    def commit(self) -> Commit | None:
+        return self.sql("COMMIT").commit
+
+    def rollback(self) -> None:
+        self.sql("ROLLBACK")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._native.in_transaction():
+            self.sql("ROLLBACK" if kind else "COMMIT")

@@ -1,0 +1,18 @@
+//! `depot._native`: the calls that the Python package is made of. `python/depot/_native.pyi` describes them.
+
+mod arrays;
+mod error;
+mod lake;
+mod runtime;
+mod session;
+
+use pyo3::prelude::*;
+
+#[pymodule(name = "_native")]
+fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<lake::Lake>()?;
+    module.add_class::<session::Session>()?;
+    module.add_class::<arrays::Rows>()?;
+    module.add_class::<arrays::Batch>()?;
+    module.add("__version__", env!("CARGO_PKG_VERSION"))
+}

@@ -1,0 +1,120 @@
+//! Statements, and the transaction that they may be in.
+
+use std::sync::Arc;
+
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, SchemaProvider};
+use datafusion::physical_plan::streaming::PartitionStream;
+use depot_core::{BoxError, Committed, Strength};
+use depot_datafusion::{CommitOptions, DeriveOptions, Output, Splitter};
+use futures::TryStreamExt;
+use pyo3::prelude::*;
+use tokio::sync::Mutex;
+
+use crate::arrays::{Input, Rows};
+use crate::runtime::wait;
+
+/// The id of a commit, whether its key had been used, and each dataset's name, version, and rows added, changed and
+/// removed.
+type Commit = (Option<i64>, bool, Vec<(String, i64, u64, u64, u64)>);
+
+fn commit(committed: Committed) -> Commit {
+    let changes =
+        committed.datasets.into_iter().map(|it| (it.name.to_string(), it.version.0, it.added, it.changed, it.removed));
+    (committed.commit.map(|id| id.0), committed.repeated, changes.collect())
+}
+
+#[pyclass(frozen, module = "depot._native")]
+pub(crate) struct Session(pub Arc<Mutex<depot_datafusion::Session>>);
+
+/// Gives the outcome of the last statement. A failure rolls back a transaction that began in `text`.
+async fn run(session: &mut depot_datafusion::Session, text: &str) -> Result<Output, BoxError> {
+    let mut statements = Splitter::split(text);
+    let (last, was_open) = (statements.pop(), session.in_transaction());
+    let outcome = async {
+        for statement in &statements {
+            if let Output::Rows(rows) = session.execute(statement).await? {
+                rows.try_for_each(async |_| Ok(())).await?;
+            }
+        }
+        match &last {
+            Some(last) => session.execute(last).await,
+            None => Ok(Output::Done),
+        }
+    };
+    let outcome = outcome.await;
+    if outcome.is_err() && !was_open && session.in_transaction() {
+        session.execute("ROLLBACK").await?;
+    }
+    Ok(outcome?)
+}
+
+#[pymethods]
+impl Session {
+    fn set_commit_options(&self, py: Python<'_>, message: Option<String>, key: Option<String>) -> PyResult<()> {
+        let session = self.0.clone();
+        wait(py, async move {
+            session.lock().await.set_commit_options(CommitOptions::new(message, key));
+            Ok(())
+        })
+    }
+
+    fn in_transaction(&self, py: Python<'_>) -> PyResult<bool> {
+        let session = self.0.clone();
+        wait(py, async move { Ok(session.lock().await.in_transaction()) })
+    }
+
+    /// With `input`, an empty stream and a function that gives a full one, the statements can read `python.given.rows`.
+    #[pyo3(signature = (text, input=None))]
+    fn execute(
+        &self,
+        py: Python<'_>,
+        text: String,
+        input: Option<(Bound<'_, PyAny>, Py<PyAny>)>,
+    ) -> PyResult<(Option<Rows>, Option<Commit>)> {
+        let (session, input) = (self.0.clone(), input.map(|(empty, open)| Input::new(&empty, open)).transpose()?);
+        let output = wait(py, async move {
+            let (mut session, tables) = (session.lock().await, Arc::new(MemorySchemaProvider::new()));
+            if let Some(input) = input {
+                let (catalog, schema) = (MemoryCatalogProvider::new(), input.schema().clone());
+                tables
+                    .register_table("rows".into(), Arc::new(StreamingTable::try_new(schema, vec![Arc::new(input)])?))?;
+                catalog.register_schema("given", tables.clone())?;
+                session.context().register_catalog("python", Arc::new(catalog));
+            }
+            let output = run(&mut session, &text).await;
+            tables.deregister_table("rows")?;
+            output
+        })?;
+        Ok(match output {
+            Output::Rows(rows) => (Some(rows.into()), None),
+            Output::Committed(committed) => (None, Some(commit(committed))),
+            _ => (None, None),
+        })
+    }
+
+    fn derive(
+        &self,
+        py: Python<'_>,
+        name: String,
+        sql: String,
+        replace: bool,
+        strong: Option<bool>,
+    ) -> PyResult<Commit> {
+        let (session, mut options) = (self.0.clone(), DeriveOptions::default());
+        options.replace = replace;
+        options.references = strong.map(|strong| if strong { Strength::Strong } else { Strength::Weak });
+        wait(py, async move { Ok(commit(session.lock().await.derive(&name.parse()?, &sql, options).await?)) })
+    }
+
+    /// The columns of a dataset as the session sees it, and whether it has rules. `None` if there is none.
+    fn shape(&self, py: Python<'_>, name: String) -> PyResult<Option<(Vec<String>, bool)>> {
+        let session = self.0.clone();
+        wait(py, async move {
+            let view = session.lock().await.view().await?;
+            let Some(found) = view.find(&name.parse()?).await? else { return Ok(None) };
+            let schema = view.shape(&found).await?;
+            Ok(Some((schema.fields.iter().map(|field| field.name.clone()).collect(), schema.has_rules())))
+        })
+    }
+}
