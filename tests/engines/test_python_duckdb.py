@@ -155,3 +155,14 @@ def test_on_duckdb_2():
         check=False,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("setup", "name"),
+    [("CREATE SCHEMA z; SET search_path = 'z,main'", "t"), ("ATTACH ':memory:' AS other; USE other", "memory.main.t")],
+)
+def test_a_dataset_is_fresh_from_another_schema(lake, db, setup, name):
+    assert rows(db, "SELECT count(*) FROM t") == [(2,)]
+    db.execute(setup)
+    lake.sql("DELETE FROM t WHERE id = 1")
+    assert rows(db, f"SELECT count(*) FROM {name}") == [(1,)]

@@ -4,18 +4,27 @@ use depot_ingest::{IngestError, IngestOptions, Ingested, Mode};
 
 use crate::harness::{TestLake, assert_names, chain, name};
 
-async fn load(lake: &TestLake, files: &[(&str, &[u8])], mode: Mode) -> Result<Ingested, IngestError> {
+pub async fn load(lake: &TestLake, files: &[(&str, &[u8])], mode: Mode) -> Result<Ingested, IngestError> {
+    load_with(lake, files, |it| it.mode = mode).await
+}
+
+pub async fn load_with(
+    lake: &TestLake,
+    files: &[(&str, &[u8])],
+    change: impl FnOnce(&mut IngestOptions),
+) -> Result<Ingested, IngestError> {
     let write = |(file, content): &(&str, &[u8])| {
         let path = lake.folder.path().join(file);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&path, content).unwrap();
         path
     };
     let mut options = IngestOptions::default();
-    options.mode = mode;
+    change(&mut options);
     depot_ingest::ingest(&lake.lake, &files.iter().map(write).collect::<Vec<_>>(), &name("t"), &options).await
 }
 
-fn columns(ingested: &Ingested) -> String {
+pub fn columns(ingested: &Ingested) -> String {
     ingested
         .schema
         .as_ref()
@@ -59,7 +68,7 @@ async fn json_keeps_its_nesting_and_its_digits() {
         let first = r#"1 123456789012345678901234 0.30000000000000004 {"l":[1,null],"é":null} 1 1"#;
         assert_eq!(
             lake.sql("SELECT * FROM t").await,
-            format!(r#"{first}|NULL NULL 2.0 {{"l":[],"é":"é\n"}} {{"a": [1]}} 2"#)
+            format!(r#"{first}|NULL NULL 2.0 {{"l":[],"é":"é\n"}} {{"a":[1]}} 2"#)
         );
     }
 }
@@ -86,7 +95,10 @@ async fn later_deliveries_go_by_the_tables_names_and_types() {
     load(&lake, &delivery, Mode::Append).await.unwrap();
     assert!(!load(&lake, &delivery, Mode::Replace).await.unwrap().committed.datasets[0].is_new);
     assert_eq!(lake.sql("SELECT * FROM t").await, "501 123456789012345678.90");
-    assert_eq!(columns(&load(&lake, &[("b.csv", b"other\n1\n")], Mode::Replace).await.unwrap()), "other BIGINT");
+    let other: [(&str, &[u8]); 1] = [("b.csv", b"other\n1\n")];
+    assert_names(load(&lake, &other, Mode::Replace).await.unwrap_err().hint().unwrap(), &["--evolve"]);
+    let done = load_with(&lake, &other, |it| (it.mode, it.evolve) = (Mode::Replace, true)).await.unwrap();
+    assert_eq!(columns(&done), "other BIGINT");
 }
 
 #[tokio::test]
@@ -94,21 +106,19 @@ async fn a_bad_file_is_named_and_stores_nothing() {
     let mut lake = TestLake::new().await;
     lake.sql("CREATE TABLE t (a INT, b VARCHAR)").await;
     let good = format!("a,b\n{}", "1,x\n".repeat(10_000));
-    let cases: [(&str, &[u8], &str); 14] = [
-        ("x.csv", b"a;b\n1;2\n", "another separator"),
+    let cases: [(&str, &[u8], &str); 12] = [
         ("x.csv", b"", "empty"),
-        ("x.csv", b"a,b\n1,2\n1,2,3\n", "line 3 has 3 values"),
-        ("x.csv", b"a,b\n1,\"open\n2,x\n", "quote on line 2"),
-        ("x.csv", b"a,b\n1,\xe9\n", "line 2 is not UTF-8"),
-        ("x.csv", b"a,a\n1,2\n", "two columns"),
-        ("x.csv", b"a,b\n1.5,x\n", "hold 1.5"),
-        ("x.csv", b"a,c\n1,x\n", "\"c\" is not in the table"),
+        ("x.csv", b"a,b\n1,2\n1,2,3\n", "line 3: it has 3 values"),
+        ("x.csv", b"a,b\n1,\"open\n2,x\n", "line 2: it has a quote"),
+        ("x.csv", b"a,b\n1,\xc3\xa9\n1,\xe9\n", "line 3 is not UTF-8"),
+        ("x.csv", b"a,b\n1.5,x\n", "line 2: \"1.5\" in column \"a\""),
+        ("x.csv", b"a,b\n1,x\n3000000000,x\n", "line 3: column \"a\" has type INT"),
         ("x.json", b"{\"a\": 1}\n{\"a\": ", "line 2"),
         ("x.json", b"[{\"a\": 1}, 2]", "expected an object"),
-        ("x.json", b"[{\"a\": 1}] x", "trailing"),
+        ("x.json", b"[{\"a\": 1},\n{\"a\": [1]}]", "line 2: \"[1]\" in column \"a\""),
         ("x.json", b"{\"a\": 1, \"a\": 2}", "twice"),
         ("x.parquet", b"PAR1 not really PAR1", "Parquet"),
-        ("x.doc", b"", "format"),
+        ("x.doc", b"\0\0\0\0\0\0", "format"),
     ];
     for (file, content, named) in cases {
         let files = [("good.csv", good.as_bytes()), (file, content)];

@@ -159,12 +159,17 @@ pub fn count(number: u64, noun: &str) -> String {
 
 /// What a commit did, in a line for each dataset.
 pub fn describe(committed: &Committed) -> String {
+    describe_as(committed, "row")
+}
+
+/// The same, for a commit that counts something else than rows.
+pub fn describe_as(committed: &Committed, noun: &str) -> String {
     let line = |it: &depot_core::DatasetChange| {
         let parts = [(it.added, "added"), (it.changed, "changed"), (it.removed, "removed")];
         let parts: Vec<String> = parts
             .iter()
             .filter(|part| part.0 > 0)
-            .map(|(rows, verb)| format!("{} {verb}", count(*rows, "row")))
+            .map(|(rows, verb)| format!("{} {verb}", count(*rows, noun)))
             .collect();
         match (it.is_new, parts.is_empty()) {
             (false, _) => format!("{} is unchanged, at version {}", it.name, it.version),

@@ -8,10 +8,10 @@ use crate::commands::Command;
 
 const GROUPS: &[(&str, &[&str])] = &[
     ("Start", &["init", "demo", "config"]),
-    ("Load and query", &["ingest", "sql"]),
+    ("Load and query", &["ingest", "export", "sql"]),
     ("Other engines", &["duckdb-sql", "serve", "import", "publish"]),
     ("Derive", &["derive", "materialize", "evict"]),
-    ("Look", &["ls", "show", "versions", "lineage", "files", "diff"]),
+    ("Look", &["ls", "show", "versions", "lineage", "sources", "files", "diff"]),
     ("Keep", &["branch", "pin", "unpin", "pins", "retain"]),
     ("Maintain", &["maintain", "policy", "compact", "gc", "erase", "check", "recover", "migrate"]),
 ];

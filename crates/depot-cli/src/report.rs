@@ -88,7 +88,8 @@ pub fn print(error: &(dyn Error + 'static)) {
 
 pub fn exit(error: &(dyn Error + 'static)) -> ExitCode {
     // The reader has what it wanted, as `head` does.
-    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+    let own = if let Some(IngestError::Write { source, .. }) = error.downcast_ref() { source.as_ref() } else { error };
+    if own.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
         return ExitCode::from(141);
     }
     print(error);

@@ -128,6 +128,8 @@ pub(crate) enum Cause {
     LabelAmbiguous { name: DatasetName, label: String, holders: String },
     #[error("{0} is a derived dataset, so its rows come only from its transformation")]
     IsDerived(DatasetName),
+    #[error("{0} is a raw dataset, which holds files and not rows")]
+    IsRaw(DatasetName),
     #[error("{0} is a table, not a derived dataset")]
     NotDerived(DatasetName),
     #[error("cannot evict {0}: its transformation is volatile, so the same rows could not be computed again")]
@@ -234,6 +236,7 @@ impl Error {
             C::NoPin { .. } | C::LabelAmbiguous { .. } => "`depot pins` lists the pins",
             C::LabelTaken { .. } => "choose another label, or `depot unpin` it first",
             C::IsDerived(_) => "write to its inputs, or redefine it with `depot derive --replace`",
+            C::IsRaw(_) => "deliver files with `depot ingest --raw`, read it in SQL, or derive a dataset from it",
             C::NotStored(_) => "compute it with `depot materialize`",
             C::InUse { .. } => {
                 "redefine or drop them first; DROP … CASCADE freezes them instead, and then only a strong reference keeps their rows"

@@ -48,6 +48,7 @@ mod options;
 mod outside;
 mod place;
 mod publish;
+mod raw;
 mod read;
 mod recover;
 mod references;
@@ -71,9 +72,9 @@ pub use depot_catalog::{CatalogError, Interceptor, Moment};
 pub use depot_format::{
     BoundColumn, Branch, BranchId, ColumnStats, CommitId, Comparison, Compression, Constraint, Content, Dataset,
     DatasetId, DatasetKind, DatasetName, Erasure, Field, FieldId, FieldIds, FileStats, FormatError, Input, MAIN_BRANCH,
-    Namespace, PartitionField, PartitionValue, Pin, Predicate, Retention, Scalar, Schema, SchemaId, SettingInfo,
-    Settings, SortField, Stamp, Stored, Strength, Timestamp, Transform, Transformation, TransformationId, Type, Upkeep,
-    Version, VersionNumber, check_label, units,
+    Namespace, PartitionField, PartitionValue, Pin, Predicate, Raw, Retention, Scalar, Schema, SchemaId, SettingInfo,
+    Settings, SortField, SourceFile, Stamp, Stored, Strength, Timestamp, Transform, Transformation, TransformationId,
+    Type, Upkeep, Version, VersionNumber, check_label, units,
 };
 pub use erase::{EraseOptions, Erased};
 pub use error::{BoxError, Error, ErrorKind, Result, describe};
@@ -87,6 +88,7 @@ pub use maintain::Maintainer;
 pub use materialize::{Computed, Engine, Materialized, Recipe};
 pub use options::{Event, Options};
 pub use outside::Cache;
+pub use raw::{RawFile, RawFiles};
 pub use read::FileReader;
 pub use recover::Recovery;
 pub use select::{At, DatasetVersion, Selector};
@@ -94,7 +96,8 @@ pub use snapshot::{Snapshot, SnapshotFile};
 #[doc(hidden)]
 pub use storage::connect as connect_bucket;
 pub use transaction::{
-    Alteration, Committed, DatasetChange, Definition, Dependents, IfExists, RowFilter, Savepoint, SortKey, Transaction,
+    Alteration, Committed, DatasetChange, Definition, Delivery, Dependents, IfExists, RawWriter, RowFilter, Savepoint,
+    SortKey, Transaction, Upserter,
 };
 #[doc(hidden)]
 pub use unite::{is_untyped, unite, widen};

@@ -51,7 +51,7 @@ impl Maintainer {
             };
             for table in tables
                 .into_iter()
-                .filter(|it| it.dataset.kind == DatasetKind::Table && !it.dataset.upkeep.manual_compaction)
+                .filter(|it| it.dataset.kind != DatasetKind::Derived && !it.dataset.upkeep.manual_compaction)
             {
                 let Some(newest) = table.newest.filter(|newest| newest.branch == lake.line.id()) else { continue };
                 let (key, mut job) = ((newest.branch, newest.dataset), self.job("compact"));

@@ -27,6 +27,7 @@ pub struct Cache {
 impl View {
     /// The files of a version, all in storage. It is computed if need be.
     pub async fn snapshot_in_storage(&self, version: &DatasetVersion, engine: Arc<dyn Engine>) -> Result<Snapshot> {
+        version.refuse_raw()?;
         if version.version.transformation.is_some() {
             self.materialize(version, engine).await?;
         }

@@ -12,6 +12,7 @@ use parquet::arrow::arrow_reader::RowSelection;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::errors::ParquetError;
+use parquet::file::metadata::RowGroupMetaData;
 use roaring::RoaringTreemap;
 
 use crate::conform::{Purpose, conform};
@@ -19,6 +20,8 @@ use crate::error::Cause;
 use crate::{FileReader, Result, SnapshotFile, View};
 
 pub(crate) const ROW_ID: &str = "_depot_row_id";
+/// Wide rows come in smaller batches.
+const BATCH_BYTES: i64 = 16 << 20;
 
 /// A schema and the reserved column for row ids.
 pub(crate) fn with_row_ids(schema: &Schema) -> Arc<Schema> {
@@ -58,7 +61,13 @@ impl FileReader {
             let stored = builder.schema().fields().iter().enumerate();
             let wanted = stored.filter(|(_, it)| schema.fields.iter().any(|field| field.name == *it.name()));
             let projection = ProjectionMask::roots(builder.parquet_schema(), wanted.map(|(index, _)| index));
-            builder.with_projection(projection).with_batch_size(8192).with_row_selection(selection).build()
+            let width = |group: &RowGroupMetaData| {
+                let read = group.columns().iter().enumerate().filter(|(leaf, _)| projection.leaf_included(*leaf));
+                read.fold(0_i64, |sum, (_, it)| sum.saturating_add(it.uncompressed_size())) / group.num_rows().max(1)
+            };
+            let widest = builder.metadata().row_groups().iter().map(width).max().unwrap_or(0);
+            let batch_rows = (BATCH_BYTES / widest.max(1)).clamp(1, 8192) as usize;
+            builder.with_projection(projection).with_batch_size(batch_rows).with_row_selection(selection).build()
         };
         let batches = opened.try_flatten_stream().map_err(move |error| this.damaged(error));
         batches.map(move |batch| conform(&batch?, &schema, &arrow, Purpose::Read)).boxed()

@@ -226,16 +226,20 @@ impl Marks {
         self.0.push(&RecordBatch::try_from_iter(columns)?)
     }
 
-    pub fn visit(self, mut visit: impl FnMut(Mark)) -> Result<()> {
-        for batch in self.0.finish()? {
-            let batch = batch?;
+    pub fn sorted(self) -> Result<impl Iterator<Item = Result<Mark>> + Send> {
+        let marks = |batch: RecordBatch| {
             let [files, positions] = [1, 2].map(|index| batch.column(index).as_primitive::<UInt64Type>().values());
-            for (row, hash) in batch.column(0).as_fixed_size_binary().iter().flatten().enumerate() {
+            let mark = |(row, hash): (usize, &[u8])| {
                 let hash = u128::from_be_bytes(hash.try_into().unwrap_or_default());
-                visit(Mark { hash, file: files[row] as usize, position: positions[row] });
-            }
-        }
-        Ok(())
+                Ok(Mark { hash, file: files[row] as usize, position: positions[row] })
+            };
+            batch.column(0).as_fixed_size_binary().iter().flatten().enumerate().map(mark).collect()
+        };
+        Ok(self.0.finish()?.flat_map(move |batch| batch.map_or_else(|error| vec![Err(error)], marks)))
+    }
+
+    pub fn visit(self, mut visit: impl FnMut(Mark)) -> Result<()> {
+        self.sorted()?.try_for_each(|mark| mark.map(&mut visit))
     }
 }
 

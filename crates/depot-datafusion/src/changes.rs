@@ -123,6 +123,7 @@ pub(crate) async fn table_changes(
     }
     let shape = history.iter().rfind(|version| version.number.0 <= *range.end()).or(history.first());
     let shape = numbered(scope, &name, shape.map(|version| version.number).unwrap_or_default()).await?;
+    shape.refuse_raw().in_lake()?;
     if last.is_none() {
         scope.record_read(&shape, None);
     }

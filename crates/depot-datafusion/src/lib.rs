@@ -35,6 +35,7 @@ mod explicit;
 pub mod listings;
 mod memory;
 mod predicate;
+mod raw;
 mod scan;
 mod scope;
 mod session;

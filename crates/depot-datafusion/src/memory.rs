@@ -100,6 +100,9 @@ pub(crate) fn default_runtime() -> Arc<RuntimeEnv> {
 /// Runs a plan. A hash join cannot spill, so if memory runs out before the first row, the plan is
 /// run again with joins that sort.
 pub(crate) async fn execute(state: &SessionState, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+    let mut serial = crate::raw::has_line_order(plan)?.then(|| state.clone());
+    serial.iter_mut().for_each(|state| state.config_mut().options_mut().execution.target_partitions = 1);
+    let state = serial.as_ref().unwrap_or(state);
     let mut rows = execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?;
     if !has_join(plan)? {
         return Ok(rows);

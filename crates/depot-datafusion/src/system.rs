@@ -20,13 +20,14 @@ use crate::sql::plan::{CATALOG, Planner, Wanted};
 use crate::sql::travel::Call;
 
 /// Each table function, and its arguments.
-pub(crate) const FUNCTIONS: [(&str, &str); 8] = [
+pub(crate) const FUNCTIONS: [(&str, &str); 9] = [
     ("table_changes", "'name', first_version [, last_version]"),
     ("diff", "'name@A', 'name@B'"),
     ("diff_columns", "'name@A', 'name@B'"),
     ("details", "'name'"),
     ("versions", "'name'"),
     ("files", "'name'"),
+    ("sources", "'name'"),
     ("lineage", "'name'"),
     ("downstream", "'name'"),
 ];
@@ -91,7 +92,7 @@ async fn system(view: &View, table: &str) -> Result<RecordBatch> {
             for name in view.names().await.in_lake()? {
                 parts.push((name.clone(), listings::versions(view, &name).await?));
             }
-            by_dataset(&listings::history(&[])?, &parts)
+            by_dataset(&listings::history(&[], false)?, &parts)
         }
         "files" => {
             for version in view.datasets().await.in_lake()?.iter().filter_map(|it| it.version().ok()) {
@@ -144,6 +145,7 @@ async fn function(state: &SessionState, scope: &Arc<Scope>, call: &Call) -> Resu
         }
         ("diff" | "diff_columns", [before, after]) => {
             let (before, after) = (version(selector(before)?).await?, version(selector(after)?).await?);
+            before.refuse_raw().and(after.refuse_raw()).in_lake()?;
             let diff = scope.stored(&after).await?.diff_from(&scope.stored(&before).await?);
             if function == "diff" {
                 return changes::lazy_diff(diff)?.into_table();
@@ -153,6 +155,7 @@ async fn function(state: &SessionState, scope: &Arc<Scope>, call: &Call) -> Resu
         ("details", [it]) => listings::details(&[Details::of(view, &selector(it)?).await.in_lake()?])?,
         ("versions", [it]) => listings::versions(view, &name(it)?).await?,
         ("files", [it]) => listings::files(&scope.stored(&version(selector(it)?).await?).await?)?,
+        ("sources", [it]) => listings::sources(&view.sources(&version(selector(it)?).await?).await.in_lake()?)?,
         ("lineage", [it]) => listings::lineage(&view.upstream(&version(selector(it)?).await?).await.in_lake()?)?,
         ("downstream", [it]) => listings::lineage(&view.downstream(&version(selector(it)?).await?).await.in_lake()?)?,
         _ => return Err(misuse()),

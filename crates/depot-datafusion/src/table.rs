@@ -11,7 +11,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use depot_core::{At, DatasetVersion, FieldIds, Predicate, Schema, Selector};
+use depot_core::{At, DatasetKind, DatasetVersion, FieldIds, Predicate, Schema, Selector};
 
 use crate::error::InLake;
 use crate::predicate::{row_filter, translate};
@@ -26,6 +26,7 @@ pub(crate) struct LakeTable {
     /// The columns that it shows. They are the version's, by field id.
     pub schema: Arc<Schema>,
     arrow: SchemaRef,
+    pub is_raw: bool,
 }
 
 #[derive(Debug)]
@@ -38,8 +39,9 @@ enum Binding {
 
 impl LakeTable {
     pub fn fixed(scope: Arc<Scope>, version: DatasetVersion, schema: Arc<Schema>, is_newest: bool) -> Self {
+        let is_raw = version.dataset.kind == DatasetKind::Raw;
         let binding = Binding::Fixed { scope, version: Box::new(version), is_newest };
-        Self { binding, arrow: schema.to_arrow(FieldIds::Without), schema }
+        Self { binding, arrow: schema.to_arrow(FieldIds::Without), schema, is_raw }
     }
 
     pub async fn following(
@@ -49,7 +51,8 @@ impl LakeTable {
         version: &DatasetVersion,
     ) -> Result<Self> {
         let schema = schema_of(scope, version).await?;
-        Ok(Self { binding: Binding::Following { scopes, selector }, arrow: schema.to_arrow(FieldIds::Without), schema })
+        let (binding, is_raw) = (Binding::Following { scopes, selector }, version.dataset.kind == DatasetKind::Raw);
+        Ok(Self { binding, arrow: schema.to_arrow(FieldIds::Without), schema, is_raw })
     }
 
     /// The same table, with two more columns that say where each row is.
@@ -98,8 +101,9 @@ impl TableProvider for LakeTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (scope, version, is_newest) = self.bind(state).await?;
+        let is_raw = version.dataset.kind == DatasetKind::Raw;
         if is_newest {
-            scope.record_read(&version, row_filter(filters, &self.schema));
+            scope.record_read(&version, row_filter(filters, &self.schema).filter(|_| !is_raw));
         }
         // A transformation is shown the dropped columns that it did not use, and must not read them.
         let present = schema_of(&scope, &version).await?;
@@ -107,6 +111,10 @@ impl TableProvider for LakeTable {
             self.schema.fields.iter().enumerate().filter(|(index, _)| projection.is_none_or(|it| it.contains(index)));
         if let Some((_, gone)) = read.clone().find(|(_, field)| present.field(field.id).is_none()) {
             return plan_err!("column {:?} has been dropped from {version}", gone.name);
+        }
+        if is_raw {
+            let snapshot = scope.view.snapshot(&version).await.in_lake()?;
+            return crate::raw::scan(snapshot, &self.schema, projection, limit.filter(|_| filters.is_empty()));
         }
         let snapshot = loop {
             match scope.view.stored_snapshot(&version).await.in_lake()? {

@@ -68,7 +68,7 @@ pub(crate) fn schema_of<'a>(
 ) -> futures::future::BoxFuture<'a, Result<Arc<Schema>>> {
     Box::pin(async move {
         if let Some(id) = version.version.schema {
-            return scope.view.schema(id).await.in_lake();
+            return Ok(scope.view.schema(id).await.in_lake()?.shown());
         }
         let known = |version: &DatasetVersion| scope.unstored.schemas.lock().get(&key(version)).cloned();
         loop {

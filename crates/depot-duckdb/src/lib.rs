@@ -40,6 +40,7 @@ pub async fn view(selector: &Selector, snapshot: &Snapshot) -> Result<String> {
 
 /// A query for the rows of a snapshot whose files are all in storage.
 pub async fn query(snapshot: &Snapshot) -> Result<String> {
+    snapshot.version().refuse_raw()?;
     let columns = &snapshot.schema().fields;
     values::check(&columns.iter().collect::<Vec<_>>(), "")?;
     let layouts: Vec<_> = snapshot.files().iter().map(|file| layout(snapshot, file)).collect();
@@ -66,7 +67,8 @@ pub async fn query(snapshot: &Snapshot) -> Result<String> {
 enum Layout {
     /// By their places, among so many. Only then does DuckDB know the number of rows, which decides the order of joins.
     Present(usize),
-    /// By their ids. The fields of a struct go by name, so those are read as the file has them.
+    /// By their ids. The fields of a struct go by name, so those are read as the file has them. So are narrow
+    /// floats, or DuckDB 1.5 would round the constants that they are compared with.
     Earlier(Vec<Field>),
 }
 
@@ -75,15 +77,17 @@ async fn layout(snapshot: &Snapshot, file: &SnapshotFile) -> Result<Layout> {
     if snapshot.has_schema_of(file) {
         return Ok(Layout::Present(columns.len() + usize::from(file.stats().columns.contains_key(&FieldId::ROW_ID))));
     }
-    if !snapshot.schema().all_fields().iter().any(|field| matches!(field.kind, Type::Struct(_))) {
+    if !snapshot.schema().all_fields().iter().any(|field| matches!(field.kind, Type::Struct(_) | Type::Float64)) {
         return Ok(Layout::Earlier(columns.clone()));
     }
     let stored = snapshot.stored_schema(file).await?;
-    let pick =
-        |column: &Field| match stored.field(column.id).filter(|it| it.kind.is_nested() && !it.is_stored_as(column)) {
-            Some(stored) => values::check(&[stored], "").map(|()| stored.clone()),
-            None => Ok(column.clone()),
-        };
+    let pick = |column: &Field| match stored
+        .field(column.id)
+        .filter(|it| (it.kind.is_nested() || it.kind == Type::Float32) && !it.is_stored_as(column))
+    {
+        Some(stored) => values::check(&[stored], "").map(|()| stored.clone()),
+        None => Ok(column.clone()),
+    };
     columns.iter().map(pick).collect::<Result<_>>().map(Layout::Earlier)
 }
 

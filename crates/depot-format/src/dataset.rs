@@ -1,5 +1,6 @@
 //! The records of datasets: identity, names, policy, transformations and pins.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,6 +39,8 @@ pub struct Binding {
 pub enum DatasetKind {
     Table,
     Derived,
+    /// Files, kept byte for byte.
+    Raw,
 }
 
 impl fmt::Display for DatasetKind {
@@ -45,6 +48,7 @@ impl fmt::Display for DatasetKind {
         f.write_str(match self {
             DatasetKind::Table => "table",
             DatasetKind::Derived => "derived",
+            DatasetKind::Raw => "raw",
         })
     }
 }
@@ -136,6 +140,9 @@ pub struct Dataset {
     /// The last commit that erased rows from it, or from something that it is computed from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub erased: Option<CommitId>,
+    /// What its deliveries have settled about the reading of its files, such as the order of day and month.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reading: BTreeMap<String, String>,
 }
 
 /// How maintenance treats a dataset.
@@ -189,6 +196,7 @@ impl Dataset {
             upkeep: Upkeep::default(),
             rewritten: None,
             erased: None,
+            reading: BTreeMap::new(),
         }
     }
 }

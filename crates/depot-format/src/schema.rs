@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Compression, Constraint, Field, FieldId, FieldIds, FormatError, PartitionField, SortField, Type};
+use crate::{Compression, Constraint, Field, FieldId, FieldIds, FormatError, PartitionField, Raw, SortField, Type};
 
 /// Deeper types are refused, so that every decoder can follow a schema without running out of stack.
 const DEEPEST: usize = 32;
@@ -26,6 +26,9 @@ pub struct Schema {
     /// The columns that get a Bloom filter in each row group.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bloom_filters: Vec<FieldId>,
+    /// For a raw dataset, whose `fields` only say how its bytes are stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub raw: Option<Raw>,
 }
 
 impl Schema {
@@ -70,7 +73,8 @@ impl Schema {
 
     /// The highest field id in use.
     pub fn last_field_id(&self) -> FieldId {
-        self.all_fields().iter().map(|field| field.id).max().unwrap_or_default()
+        let shown = self.raw.as_ref().map(|raw| Schema::new(raw.columns.clone()).last_field_id());
+        self.all_fields().iter().map(|field| field.id).chain(shown).max().unwrap_or_default()
     }
 
     /// Checks what the format asks of every schema.
@@ -79,6 +83,7 @@ impl Schema {
             return Err(FormatError::NoColumns);
         }
         validate_level(&self.fields.iter().collect::<Vec<_>>(), 1, &mut HashSet::new())?;
+        self.raw.iter().try_for_each(|raw| Schema::new(raw.columns.clone()).validate())?;
         self.validate_rules()
     }
 

@@ -42,6 +42,25 @@ pub struct Version {
     pub operation: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// The files that were delivered to make it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<SourceFile>,
+}
+
+/// A file from outside the lake, as it was delivered.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SourceFile {
+    pub name: String,
+    pub bytes: u64,
+    /// In lower-case hex.
+    pub sha256: String,
+}
+
+impl SourceFile {
+    pub fn new(name: impl Into<String>, bytes: u64, sha256: impl Into<String>) -> Self {
+        Self { name: name.into(), bytes, sha256: sha256.into() }
+    }
 }
 
 /// Whether a version's rows exist.
@@ -86,6 +105,7 @@ impl Version {
             author: author.to_owned(),
             operation: operation.to_owned(),
             message: None,
+            sources: Vec::new(),
         }
     }
 

@@ -1,39 +1,109 @@
-//! Why files could not be ingested.
+//! Why files could not be read or written.
 
-use std::path::{Path, PathBuf};
+use std::fmt;
 
 use depot_core::{BoxError, DatasetName};
 
-/// A failed ingest. It has changed nothing, unless the lake's error says that this is unknown.
+/// A failed ingest or export. It has changed nothing, unless the lake's error says that this is unknown.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum IngestError {
-    #[error("cannot read {}", path.display())]
-    File { path: PathBuf, source: BoxError },
-    #[error("cannot load {} into {table}", path.display())]
-    Load { path: PathBuf, table: DatasetName, source: depot_core::Error },
-    #[error("cannot tell the format of {} from its name", .0.display())]
-    UnknownFormat(PathBuf),
+    /// The source may be a [`BadRow`].
+    #[error("cannot read {name}")]
+    File { name: String, source: BoxError },
+    #[error("cannot load the files into {table}")]
+    Load { table: DatasetName, source: BoxError },
+    #[error("cannot write {name}")]
+    Write { name: String, source: BoxError },
     #[error("{0} exists already")]
     Exists(DatasetName),
     #[error("no file was given")]
     NoFiles,
-    #[error("cannot write to the lake")]
+    #[error("the lake has refused")]
     Lake(#[from] depot_core::Error),
 }
 
+/// A row that cannot be loaded.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct BadRow {
+    /// Where it starts, from 1. In a format without lines, its number.
+    pub line: u64,
+    pub column: Option<String>,
+    pub value: Option<String>,
+    pub problem: String,
+    /// The row as the file has it, or else as JSON.
+    pub record: String,
+    pub(crate) has_no_lines: bool,
+}
+
+/// A refusal that a flag can settle.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Unsettled {
+    message: String,
+    hint: &'static str,
+}
+
+pub(crate) fn unsettled(message: impl Into<String>, hint: &'static str) -> BoxError {
+    Box::new(Unsettled { message: message.into(), hint })
+}
+
+/// The start of a value, in quotes.
+pub(crate) fn shown(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+pub(crate) fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    let mut names = names.into_iter();
+    let first = names.by_ref().take(8).map(|name| shown(name.as_ref())).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
+impl BadRow {
+    pub(crate) fn new(line: u64, problem: impl Into<String>, record: &str) -> Self {
+        Self { line, problem: problem.into(), record: record.to_owned(), ..Self::default() }
+    }
+}
+
+impl fmt::Display for BadRow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}: ", if self.has_no_lines { "row" } else { "line" }, self.line)?;
+        if let (Some(column), Some(value)) = (&self.column, &self.value) {
+            write!(f, "{} in column {column:?} ", shown(value))?;
+        }
+        f.write_str(&self.problem)
+    }
+}
+
+impl std::error::Error for BadRow {}
+
 impl IngestError {
-    pub(crate) fn file(path: &Path, source: impl Into<BoxError>) -> Self {
-        Self::File { path: path.to_owned(), source: source.into() }
+    pub(crate) fn file(name: &str, source: impl Into<BoxError>) -> Self {
+        Self::File { name: name.to_owned(), source: source.into() }
     }
 
     /// What a person could do next.
     pub fn hint(&self) -> Option<&'static str> {
         match self {
-            Self::UnknownFormat(_) => Some("say which it is with --input-format"),
-            Self::Exists(_) => Some("add to it with --append, or replace its rows with --replace"),
-            Self::Lake(error) | Self::Load { source: error, .. } => error.hint(),
-            _ => None,
+            Self::Exists(_) => Some("say what to do with it: --append, --replace, or --key COLUMN to update its rows"),
+            Self::Lake(error) => error.hint(),
+            Self::File { source, .. } | Self::Load { source, .. } | Self::Write { source, .. } => {
+                let inner = source.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref);
+                let source = inner.unwrap_or(source.as_ref());
+                match source.downcast_ref::<Unsettled>() {
+                    Some(unsettled) => Some(unsettled.hint),
+                    None if source.is::<BadRow>() => Some("correct it, or set such rows aside with --rejects FILE"),
+                    None => depot_core::Error::find(source).and_then(depot_core::Error::hint),
+                }
+            }
+            Self::NoFiles => None,
         }
     }
 }

@@ -1,18 +1,41 @@
-//! People's files to tables, and rows back to text.
+//! People's files to tables and raw datasets, and back.
 //!
-//! A type is chosen from the whole file, never from a sample, and only if it holds every value as
-//! it was written. Memory does not grow with the size of a file.
+//! A type is chosen from the whole file, never from a sample, and only if it holds every value as it was written.
+//! What could be read in two ways is refused. Memory does not grow with the size of a file.
 
-mod csv;
+mod decode;
 mod error;
-mod guess;
+mod export;
+mod format;
+mod gather;
+mod grid;
 mod json;
+mod limits;
 mod load;
-mod parquet;
+mod names;
+mod notes;
+mod options;
+mod parallel;
+mod raw;
+mod reader;
+mod rejects;
+mod shape;
 mod source;
+mod survey;
+mod target;
 mod text;
+mod translate;
+mod typed;
+mod values;
 
-pub use error::IngestError;
+pub use error::{BadRow, IngestError};
+pub use export::{ExportOptions, Exported, export};
+pub use format::Format;
 pub use load::{IngestOptions, Ingested, Mode, Progress, ingest};
-pub use source::Format;
+pub use options::{DecimalMark, ReadOptions};
+pub use raw::raw_rows;
+pub use reader::{FileRows, read_file};
 pub use text::{TextFormat, TextWriter, cell_texts};
+pub use translate::Formats;
+
+type Result<T, E = depot_core::BoxError> = std::result::Result<T, E>;

@@ -4,23 +4,32 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use arrow::array::RecordBatch;
 use depot_core::{
-    BoxError, Committed, DatasetName, Dependents, ErrorKind, Field, FieldId, IfExists, Lake, Schema, Transaction, Type,
+    Committed, DataWriter, DatasetName, Delivery, ErrorKind, IfExists, Lake, Schema, SourceFile, Transaction, Upserter,
 };
 
-use crate::guess::Candidates;
-use crate::source::{Format, Source};
-use crate::{IngestError, csv, json, parquet};
+use crate::error::{listed, unsettled};
+use crate::gather::{gather, holds_rows, is_hidden};
+use crate::notes::Notes;
+use crate::parallel::blocking;
+use crate::reader::{Layout, Piece};
+use crate::rejects::{Rejects, sift};
+use crate::source::Source;
+use crate::survey::{Plan, Target};
+use crate::{Formats, IngestError, ReadOptions, Result, raw, target};
 
-/// What to do with a table that exists. One that does not is made.
+/// A row's origin is its file's place, and below that its line.
+const LINE_BITS: u32 = 40;
+
+/// What to do with a dataset that exists. One that does not is made.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
-    /// Refuse it.
+    /// Refuse it, unless there is a key.
     #[default]
     Create,
     Append,
-    /// Replace its rows. It takes the files' columns if those are others, unless it has constraints, defaults or a layout.
     Replace,
 }
 
@@ -39,8 +48,21 @@ pub struct Progress {
 #[non_exhaustive]
 pub struct IngestOptions {
     pub mode: Mode,
-    /// In place of what the files' extensions say.
-    pub format: Option<Format>,
+    pub read: ReadOptions,
+    /// The columns by which a row of the files updates one of the table.
+    pub key: Vec<String>,
+    /// With a key: delete the rows that the files do not have.
+    pub delete_missing: bool,
+    /// Add the columns that the table lacks. With [`Mode::Replace`], also drop those that the files lack.
+    pub evolve: bool,
+    /// A CSV file for the rows that cannot be loaded, which are otherwise an error.
+    pub rejects: Option<PathBuf>,
+    /// Keep the files byte for byte, in a raw dataset.
+    pub raw: bool,
+    /// For a raw dataset: the name of its format, in place of the files' extension.
+    pub raw_format: Option<String>,
+    /// The conversions that may lead from a file's format to one that Depot reads.
+    pub formats: Formats,
     /// Read and check everything, and store nothing.
     pub dry_run: bool,
     pub message: Option<String>,
@@ -52,26 +74,47 @@ pub struct IngestOptions {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Ingested {
-    /// The table's columns. Absent if the idempotency key had been used.
+    /// The dataset's columns. Absent if the idempotency key had been used.
     pub schema: Option<Arc<Schema>>,
-    /// The rows in the files.
+    /// The rows that were taken from the files, or for a raw dataset the files.
     pub rows: u64,
+    pub rejected: u64,
+    /// What was worked out from the files, in a few words each.
+    pub guesses: Vec<String>,
+    /// What was left out, or may be other than it seems.
+    pub warnings: Vec<String>,
     pub committed: Committed,
 }
 
-/// Loads files into a table: all of them, or none.
+/// Loads files into a dataset: all of them, or none. Each input is a path, a folder, a pattern such as `2024/*.csv`,
+/// `-` for standard input, or any of the first three in a bucket.
 pub async fn ingest(
     lake: &Lake,
-    files: &[PathBuf],
+    inputs: &[PathBuf],
     table: &DatasetName,
     options: &IngestOptions,
 ) -> Result<Ingested, IngestError> {
-    let sources = files.iter().map(|path| Source::new(path, options.format)).collect::<Result<Vec<_>, _>>()?;
-    let first = sources.first().ok_or(IngestError::NoFiles)?;
-    if let Some(other) = sources.iter().find(|source| source.format != first.format) {
-        return Err(IngestError::file(&other.path, format!("its format is not that of {}", first.path.display())));
+    let refused = |reason: &str| Err(IngestError::Load { table: table.clone(), source: reason.into() });
+    match (options.key.is_empty(), options.mode) {
+        (true, _) if options.delete_missing => return refused("only a key tells which rows are missing"),
+        (false, Mode::Replace) => return refused("a key updates rows, and so does not go with replacing them"),
+        (is_unkeyed, _) if options.raw && (!is_unkeyed || options.rejects.is_some()) => {
+            return refused("raw files are kept whole, so neither a key nor rejects go with them");
+        }
+        _ => {}
     }
-    lake.retrying(|| attempt(lake, &sources, table, options)).await
+    let is_wanted = |name: &str| {
+        options.raw
+            || holds_rows(name)
+            || !is_hidden(name) && (options.read.format.is_some() || options.formats.leads_in(name))
+    };
+    let mut notes = Notes::default();
+    let sources = gather(inputs, &is_wanted, &mut notes).await?;
+    let rejects = options.rejects.as_ref().and_then(|path| path.canonicalize().ok());
+    if rejects.is_some() && sources.iter().any(|source| source.path.canonicalize().ok() == rejects) {
+        return refused("the file for rejects is one of them");
+    }
+    lake.retrying(|| Box::pin(attempt(lake, &sources, table, options, notes.clone()))).await
 }
 
 async fn attempt(
@@ -79,6 +122,7 @@ async fn attempt(
     sources: &[Source],
     table: &DatasetName,
     options: &IngestOptions,
+    mut notes: Notes,
 ) -> Result<Ingested, IngestError> {
     let mut transaction = lake.begin().await?;
     if let Some(message) = &options.message {
@@ -89,136 +133,196 @@ async fn attempt(
     {
         return Ok(Ingested { committed: transaction.commit().await?, ..Ingested::default() });
     }
-    prepare(&mut transaction, metered(sources, "checking types", options), table, options.mode).await?;
-    let mut writer = transaction.writer(table).await?;
-    let (schema, mut rows) = (writer.schema().clone(), 0);
-    for source in metered(sources, "loading", options) {
-        let (sender, mut batches) = tokio::sync::mpsc::channel(4);
-        let (path, schema) = (source.path.clone(), schema.clone());
-        let reading = tokio::task::spawn_blocking(move || {
-            let sink = &mut |batch| sender.blocking_send(batch).is_ok();
-            match source.format {
-                Format::Csv | Format::Tsv => csv::read(&source, &schema, sink),
-                Format::Json => json::read(&source, &schema, sink),
-                Format::Parquet => parquet::read(&source, sink),
-            }
-        });
-        let misfit = |source: depot_core::Error| match source.kind() {
-            ErrorKind::Invalid => IngestError::Load { path: path.clone(), table: table.clone(), source },
-            _ => source.into(),
-        };
-        while let Some(batch) = batches.recv().await {
-            rows += batch.num_rows() as u64;
-            if options.dry_run { writer.check(&batch) } else { writer.write(&batch).await }.map_err(misfit)?;
-        }
-        flatten(reading.await).map_err(|error| match error.downcast::<depot_core::Error>() {
-            Ok(error) => misfit(*error),
-            Err(error) => IngestError::file(&path, error),
-        })?;
+    if transaction.exists(table).await? && options.mode == Mode::Create && options.key.is_empty() {
+        return Err(IngestError::Exists(table.clone()));
     }
-    transaction.append(table, writer.finish().await?).await?;
-    let committed = if options.dry_run { Committed::default() } else { transaction.commit().await? };
-    Ok(Ingested { schema: Some(schema), rows, committed })
+    if !transaction.has_namespace(table.namespace()).await? {
+        // The lake refuses this in its own words, before any file has been read.
+        transaction.create_table(table, Schema::default(), IfExists::Refuse).await?;
+    }
+    let mut done = match options.raw {
+        true => raw::deliver(&mut transaction, sources, table, options, &mut notes).await?,
+        false => deliver(&mut transaction, sources, table, options, &mut notes).await?,
+    };
+    if !options.dry_run {
+        done.committed = transaction.commit().await?;
+    }
+    Ok(Ingested { guesses: notes.guesses, warnings: notes.warnings, ..done })
 }
 
-/// A decoder may panic on a damaged file, which is then that file's error.
-fn flatten<T>(outcome: Result<Result<T, BoxError>, tokio::task::JoinError>) -> Result<T, BoxError> {
-    outcome.unwrap_or_else(|_| Err("it is damaged in a way that its decoder does not recognize".into()))
-}
-
-fn metered(sources: &[Source], phase: &'static str, options: &IngestOptions) -> Vec<Source> {
+pub(crate) fn metered(sources: &[Source], phase: &'static str, options: &IngestOptions) -> Vec<Source> {
     let Some(listener) = options.on_progress.clone() else { return sources.to_vec() };
     let (done, total) = (AtomicU64::new(0), sources.iter().map(|source| source.size).sum());
     let on_read = Arc::new(move |bytes| {
         listener(Progress { phase, bytes: (done.fetch_add(bytes, Ordering::Relaxed) + bytes).min(total), total });
     });
-    sources.iter().map(|source| Source { on_read: on_read.clone(), ..source.clone() }).collect()
+    let with_meter = |mut source: Source| {
+        source.on_read = on_read.clone();
+        source
+    };
+    sources.iter().cloned().map(with_meter).collect()
 }
 
-/// Leaves the table ready to be appended to.
-async fn prepare(
-    transaction: &mut Transaction,
+/// Runs the first pass on a thread that may block.
+pub(crate) async fn survey(
     sources: Vec<Source>,
+    read: ReadOptions,
+    target: Target,
+    notes: &mut Notes,
+) -> Result<Plan, IngestError> {
+    let mut own = notes.clone();
+    let surveying = blocking(move || Ok((Plan::survey(sources, &read, &target, &mut own), own)));
+    let (plan, own) = surveying.await.map_err(|error| IngestError::file("the files", error))?;
+    *notes = own;
+    plan
+}
+
+async fn fingerprints(sources: &[Source]) -> Result<Vec<SourceFile>, IngestError> {
+    let sources = sources.to_vec();
+    let each = |source: &Source| source.fingerprint().map_err(|error| IngestError::file(&source.name, error));
+    blocking(move || Ok(sources.iter().map(each).collect()))
+        .await
+        .map_err(|error| IngestError::file("the files", error))?
+}
+
+async fn deliver(
+    transaction: &mut Transaction,
+    given: &[Source],
     table: &DatasetName,
-    mode: Mode,
-) -> Result<(), IngestError> {
-    let existing = match (transaction.exists(table).await?, mode) {
-        (false, _) => None,
-        (true, Mode::Create) => return Err(IngestError::Exists(table.clone())),
-        (true, Mode::Append) => return Ok(()),
-        (true, Mode::Replace) => Some(transaction.table_schema(table).await?),
+    options: &IngestOptions,
+    notes: &mut Notes,
+) -> Result<Ingested, IngestError> {
+    let earlier = transaction.view().find(table).await?.map(|it| it.dataset.reading);
+    let existing = if earlier.is_some() { Some(transaction.table_schema(table).await?) } else { None };
+    let (earlier, mut rejects) = (earlier.unwrap_or_default(), Rejects::new(options.rejects.as_deref())?);
+    let target = Target {
+        schema: existing.clone(),
+        is_declared: !earlier.contains_key("types"),
+        is_tolerant: rejects.is_tolerant(),
     };
-    if !transaction.has_namespace(table.namespace()).await? {
-        // The lake refuses this in its own words, before any file has been read.
-        transaction.create_table(table, Schema::default(), IfExists::Refuse).await?;
+    let (sources, read) = (options.formats.readable(given).await?, options.read.recalling(&earlier));
+    notes.remembered = earlier;
+    let surveying = survey(metered(&sources, "checking types", options), read, target, notes);
+    let (mut plan, hashes) = futures::try_join!(surveying, fingerprints(given))?;
+    plan.files.iter_mut().zip(metered(&sources, "loading", options)).for_each(|(file, source)| file.source = source);
+    let is_partitioned = |name: &str| name.rsplit_once('/').is_some_and(|(folders, _)| folders.contains('='));
+    if given.iter().any(|source| is_partitioned(&source.relative)) {
+        notes.warn("folders named column=value give no columns here; `depot import parquet` reads those");
     }
-    let (mut columns, first) = (Guess::default(), sources[0].path.clone());
-    for source in sources {
-        let path = source.path.clone();
-        let inspect = tokio::task::spawn_blocking(move || columns.inspect(&source).map(|()| columns));
-        columns = flatten(inspect.await).map_err(|error| IngestError::file(&path, error))?;
-    }
-    let schema = columns.into_schema();
-    let has_same_columns = |existing: &Schema| {
-        existing.fields.len() == schema.fields.len()
-            && schema.fields.iter().all(|it| existing.position(&it.name).is_some())
-    };
-    match existing {
-        Some(existing) if has_same_columns(&existing) || existing.has_rules() || schema.fields.is_empty() => {
-            Ok(transaction.clear(table).await?)
+    target::prepare(transaction, (table, existing.as_deref()), &plan, options, notes).await?;
+
+    let (plan, schema) = (Arc::new(plan), transaction.table_schema(table).await?);
+    let mut sink = RowSink::new(transaction, table, &plan, options).await?;
+    let rows = sink.take_all(&plan, &mut rejects).await?;
+    let refused = |source| IngestError::Load { table: table.clone(), source };
+    match rejects.first.take() {
+        Some((name, row)) if rows == 0 => {
+            return Err(IngestError::file(&name, format!("no row can be loaded; the first is {row}")));
         }
-        None if schema.fields.is_empty() => Err(IngestError::file(&first, "it has no records to take columns from")),
-        _ => Ok(transaction.create_table(table, schema, IfExists::Replace(Dependents::Refuse)).await?),
+        Some((name, row)) if options.delete_missing => {
+            let message = format!("a row that is set aside would be deleted as missing: {name}, {row}");
+            return Err(refused(unsettled(message, "correct it, or leave out --delete-missing")));
+        }
+        _ => {}
     }
+    let outcome = match sink {
+        RowSink::Append(writer) => transaction.append(table, writer.finish().await?).await,
+        RowSink::Upsert(upserter) => {
+            let describe = |origin: u64| {
+                let file = &plan.files[(origin >> LINE_BITS) as usize];
+                let unit = if matches!(file.layout, Layout::Typed(_)) { "row" } else { "line" };
+                format!("{unit} {} of {}", origin & ((1 << LINE_BITS) - 1), file.source.name)
+            };
+            transaction.upsert(table, *upserter, options.delete_missing, &describe).await
+        }
+    };
+    outcome.map_err(|error| if error.kind() == ErrorKind::Invalid { refused(error.into()) } else { error.into() })?;
+    let said = options.read.given().into_iter();
+    let lasting = ["encoding", "header-rows", "date-format", "decimal", "null", "sheet", "records", "rename"];
+    notes.remembered.extend(said.filter(|(flag, _)| lasting.contains(&flag.as_str())));
+    transaction.set_delivery(table, Delivery::new(hashes, notes.remembered.clone())).await?;
+    let rejected = rejects.count;
+    rejects.finish()?;
+    Ok(Ingested { schema: Some(schema), rows, rejected, ..Ingested::default() })
 }
 
-/// The columns of the files so far, which all have one format.
-#[derive(Default)]
-struct Guess {
-    texts: Vec<(String, Candidates)>,
-    shapes: Vec<(String, json::Shape)>,
-    typed: Vec<Field>,
+enum RowSink {
+    Append(Box<DataWriter>),
+    Upsert(Box<Upserter>),
 }
 
-impl Guess {
-    fn inspect(&mut self, source: &Source) -> Result<(), BoxError> {
-        match source.format {
-            Format::Json => json::inspect(source, &mut self.shapes)?,
-            Format::Parquet => {
-                let known = Schema::new(self.typed.clone());
-                self.typed.extend(
-                    parquet::schema(source)?.fields.into_iter().filter(|it| known.position(&it.name).is_none()),
-                );
-            }
-            Format::Csv | Format::Tsv => {
-                let (names, earlier) = (csv::header(source)?, self.texts.len());
-                let mut place = |name: String| {
-                    Schema::position_among(self.texts[..earlier].iter().map(|it| it.0.as_str()), &name).unwrap_or_else(
-                        || {
-                            self.texts.push((name, Candidates::ALL));
-                            self.texts.len() - 1
-                        },
-                    )
-                };
-                let places: Vec<usize> = names.into_iter().map(&mut place).collect();
-                let mut columns: Vec<Candidates> = places.iter().map(|place| self.texts[*place].1).collect();
-                csv::inspect(source, &mut columns)?;
-                places.into_iter().zip(columns).for_each(|(place, candidates)| self.texts[place].1 = candidates);
+impl RowSink {
+    async fn new(
+        transaction: &mut Transaction,
+        table: &DatasetName,
+        plan: &Plan,
+        options: &IngestOptions,
+    ) -> Result<Self, IngestError> {
+        if options.key.is_empty() {
+            return Ok(Self::Append(transaction.writer(table).await?.into()));
+        }
+        // A column that one file lacks would be emptied in the rows that it updates.
+        for file in plan.files.iter().filter(|file| !matches!(file.layout, Layout::Json(_))) {
+            if let lacking @ [_, ..] = plan.lacking(file).as_slice() {
+                let problem = format!("it lacks {}, which another file has; load it by itself", listed(lacking));
+                return Err(IngestError::file(&file.source.name, problem));
             }
         }
-        Ok(())
+        let columns: Vec<String> = plan.columns.iter().map(|column| column.name.clone()).collect();
+        let columns = if columns.is_empty() { &options.key } else { &columns };
+        Ok(Self::Upsert(transaction.upserter(table, columns, &options.key).await?.into()))
     }
 
-    fn into_schema(self) -> Schema {
-        let field = |name: String, kind: Type| Field::new(FieldId(0), name, kind, true);
-        let texts = self.texts.into_iter().map(|(name, candidates)| field(name, candidates.best()));
-        let shapes = self.shapes.into_iter().map(|(name, shape)| field(name, shape.kind()));
-        Schema::new(texts.chain(shapes).chain(self.typed).collect())
+    fn check(&self, batch: &RecordBatch) -> depot_core::Result<()> {
+        match self {
+            Self::Append(writer) => writer.check(batch),
+            Self::Upsert(upserter) => upserter.check(batch),
+        }
+    }
+
+    async fn write(&mut self, file: usize, piece: &Piece) -> depot_core::Result<()> {
+        match self {
+            Self::Append(writer) => writer.write(&piece.batch).await,
+            Self::Upsert(it) => it.push(&piece.batch, piece.lines.iter().map(|line| (file as u64) << LINE_BITS | line)),
+        }
+    }
+
+    async fn take_all(&mut self, plan: &Arc<Plan>, rejects: &mut Rejects) -> Result<u64, IngestError> {
+        let ((sender, mut pieces), own, mut rows) = (tokio::sync::mpsc::channel(2), plan.clone(), 0);
+        let reading = blocking(move || {
+            let read = |file: usize| own.read(file, &mut |piece| sender.blocking_send((file, piece)).is_ok());
+            let mut files = (0..own.files.len()).take_while(|_| !sender.is_closed());
+            Ok(files.try_for_each(|file| {
+                read(file).map_err(|error| IngestError::file(&own.files[file].source.name, error))
+            }))
+        });
+        let writing = async move {
+            while let Some((file, mut piece)) = pieces.recv().await {
+                let name = &plan.files[file].source.name;
+                // Rows that a writer refuses leave it as it was.
+                let is_doomed = !piece.bad.is_empty() && !rejects.is_tolerant();
+                match if is_doomed { self.check(&piece.batch) } else { self.write(file, &piece).await } {
+                    Err(error) if error.kind() == ErrorKind::Invalid => {
+                        sift(&mut piece, rejects.is_tolerant(), |it| self.check(it))
+                            .map_err(|it| IngestError::file(name, it))?;
+                        rejects.take(name, std::mem::take(&mut piece.bad))?;
+                        self.write(file, &piece).await?;
+                    }
+                    outcome => outcome?,
+                }
+                rows += piece.lines.len() as u64;
+                rejects.take(name, piece.bad)?;
+            }
+            Ok::<_, IngestError>(rows)
+        };
+        let (read, written) = futures::join!(reading, writing);
+        let rows = written?;
+        read.map_err(|error| IngestError::file("the files", error))?.map(|()| rows)
     }
 }
 
 impl std::fmt::Debug for IngestOptions {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("IngestOptions").field("mode", &self.mode).field("format", &self.format).finish_non_exhaustive()
+        f.debug_struct("IngestOptions").field("mode", &self.mode).field("read", &self.read).finish_non_exhaustive()
     }
 }

@@ -15,10 +15,22 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 pub enum TextFormat {
     /// With a header. NULL is nothing, and empty text is `""`.
     Csv,
+    /// The same with tabs.
+    Tsv,
     /// One array of objects.
     Json,
     /// One object on each line.
     JsonLines,
+}
+
+impl TextFormat {
+    fn separator(self) -> Option<char> {
+        match self {
+            Self::Csv => Some(','),
+            Self::Tsv => Some('\t'),
+            Self::Json | Self::JsonLines => None,
+        }
+    }
 }
 
 /// Writes the rows of one result.
@@ -28,16 +40,27 @@ pub struct TextWriter<W> {
     format: TextFormat,
     names: Vec<String>,
     has_rows: bool,
+    /// In JSON, a value of that type stands as itself, and not as a string.
+    pub(crate) embeds_json: bool,
 }
 
 impl<W: Write> TextWriter<W> {
     pub fn new(out: W, format: TextFormat, schema: &Schema) -> Self {
-        let name = |name: &str| if format == TextFormat::Csv { quote_csv(name) } else { quote_json(name) };
-        Self { out, format, names: schema.fields().iter().map(|field| name(field.name())).collect(), has_rows: false }
+        let name = |name: &str| format.separator().map_or_else(|| quote_json(name), |it| quote_csv(name, it));
+        Self {
+            out,
+            format,
+            names: schema.fields().iter().map(|field| name(field.name())).collect(),
+            has_rows: false,
+            embeds_json: false,
+        }
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        let cells = if self.format == TextFormat::Csv { cell_texts } else { json_texts };
+        let cells = |field, array| match self.format.separator() {
+            Some(_) => cell_texts(field, array),
+            None => json_texts(field, array, self.embeds_json),
+        };
         let columns = batch.schema_ref().fields().iter().zip(batch.columns()).map(|(field, array)| cells(field, array));
         let columns = columns.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
         let mut text = String::new();
@@ -45,10 +68,14 @@ impl<W: Write> TextWriter<W> {
             let is_first = !std::mem::replace(&mut self.has_rows, true);
             let values = columns.iter().map(|column| column[row].as_deref());
             match self.format {
-                TextFormat::Csv => {
-                    text += &if is_first { self.names.join(",") + "\n" } else { String::new() };
-                    text +=
-                        &(values.map(|it| it.map(quote_csv).unwrap_or_default()).collect::<Vec<_>>().join(",") + "\n");
+                TextFormat::Csv | TextFormat::Tsv => {
+                    let separator = self.format.separator().unwrap_or(',');
+                    text.extend(is_first.then(|| self.header()));
+                    for (place, value) in values.enumerate() {
+                        text.extend((place > 0).then_some(separator));
+                        text.extend(value.map(|it| quote_csv(it, separator)));
+                    }
+                    text.push('\n');
                 }
                 TextFormat::Json => {
                     text += &(if is_first { "[" } else { ",\n" }.to_owned() + &object(self.names.iter().zip(values)))
@@ -59,9 +86,13 @@ impl<W: Write> TextWriter<W> {
         self.out.write_all(text.as_bytes())
     }
 
+    fn header(&self) -> String {
+        self.names.join(&self.format.separator().unwrap_or(',').to_string()) + "\n"
+    }
+
     pub fn finish(mut self) -> io::Result<()> {
         match (self.format, self.has_rows) {
-            (TextFormat::Csv, false) => writeln!(self.out, "{}", self.names.join(","))?,
+            (TextFormat::Csv | TextFormat::Tsv, false) => self.out.write_all(self.header().as_bytes())?,
             (TextFormat::Json, true) => writeln!(self.out, "]")?,
             (TextFormat::Json, false) => writeln!(self.out, "[]")?,
             _ => {}
@@ -70,8 +101,10 @@ impl<W: Write> TextWriter<W> {
     }
 }
 
-fn quote_csv(text: &str) -> String {
-    let is_plain = !text.is_empty() && !text.contains([',', '"', '\n', '\r']);
+/// Readers trim the spaces around a value that has no quotes.
+pub(crate) fn quote_csv(text: &str, separator: char) -> String {
+    let is_plain =
+        !text.is_empty() && !text.contains([separator, '"', '\n', '\r']) && text.trim_matches([' ', '\t']) == text;
     if is_plain { text.to_owned() } else { format!("\"{}\"", text.replace('"', "\"\"")) }
 }
 
@@ -90,7 +123,7 @@ fn object<'a>(members: impl Iterator<Item = (impl AsRef<str>, Option<&'a str>)>)
 /// Each value of a column as people read it: dates in ISO form, bytes in hex, nested values as JSON.
 pub fn cell_texts(field: &Field, array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
     if array.data_type().is_nested() {
-        return json_texts(field, array);
+        return json_texts(field, array, false);
     }
     let (formatter, nulls) = (ArrayFormatter::try_new(array, &FormatOptions::new())?, array.logical_nulls());
     // A function of UUIDs, such as `min`, gives their bytes and forgets the type.
@@ -102,20 +135,20 @@ pub fn cell_texts(field: &Field, array: &dyn Array) -> Result<Vec<Option<String>
         .collect()
 }
 
-fn json_texts(field: &Field, array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
+fn json_texts(field: &Field, array: &dyn Array, embeds: bool) -> Result<Vec<Option<String>>, ArrowError> {
     let each = |text: &dyn Fn(usize) -> String| {
         Ok((0..array.len()).map(|row| array.is_valid(row).then(|| text(row))).collect())
     };
     let run = |offsets: &[i32], row: usize| offsets[row] as usize..offsets[row + 1] as usize;
     match array.data_type() {
-        DataType::Dictionary(_, values) => json_texts(field, &cast(array, values)?),
+        DataType::Dictionary(_, values) => json_texts(field, &cast(array, values)?, embeds),
         DataType::LargeList(item)
         | DataType::FixedSizeList(item, _)
         | DataType::ListView(item)
-        | DataType::LargeListView(item) => json_texts(field, &cast(array, &DataType::List(item.clone()))?),
+        | DataType::LargeListView(item) => json_texts(field, &cast(array, &DataType::List(item.clone()))?, embeds),
         DataType::List(item) => {
             let list = array.as_list::<i32>();
-            let items = json_texts(item, list.values())?;
+            let items = json_texts(item, list.values(), embeds)?;
             each(&|row| {
                 let items: Vec<&str> =
                     items[run(list.offsets(), row)].iter().map(|it| it.as_deref().unwrap_or("null")).collect();
@@ -126,13 +159,13 @@ fn json_texts(field: &Field, array: &dyn Array) -> Result<Vec<Option<String>>, A
             let parts = fields
                 .iter()
                 .zip(array.as_struct().columns())
-                .map(|(field, it)| Ok((quote_json(field.name()), json_texts(field, it)?)));
+                .map(|(field, it)| Ok((quote_json(field.name()), json_texts(field, it, embeds)?)));
             let parts = parts.collect::<Result<Vec<_>, ArrowError>>()?;
             each(&|row| object(parts.iter().map(|(name, values)| (name, values[row].as_deref()))))
         }
         DataType::Map(..) => {
             let (map, (key, value)) = (array.as_map(), array.as_map().entries_fields());
-            let (keys, values) = (cell_texts(key, map.keys())?, json_texts(value, map.values())?);
+            let (keys, values) = (cell_texts(key, map.keys())?, json_texts(value, map.values(), embeds)?);
             let member =
                 |index: usize| (quote_json(keys[index].as_deref().unwrap_or_default()), values[index].as_deref());
             each(&|row| object(run(map.offsets(), row).map(member)))
@@ -140,6 +173,9 @@ fn json_texts(field: &Field, array: &dyn Array) -> Result<Vec<Option<String>>, A
         DataType::Union(..) | DataType::RunEndEncoded(..) => {
             let formatter = ArrayFormatter::try_new(array, &FormatOptions::new())?;
             each(&|row| quote_json(&formatter.value(row).to_string()))
+        }
+        _ if embeds && field.extension_type_name() == Some("arrow.json") => {
+            Ok(cell_texts(field, array)?.into_iter().map(|text| Some(text?.replace(['\n', '\r'], " "))).collect())
         }
         kind => {
             // JSON has no NaN and no infinity, so those are text.

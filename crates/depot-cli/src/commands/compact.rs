@@ -22,7 +22,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         Some(name) => vec![name.parse()?],
         None => {
             let all = app.view().await?.datasets().await?.into_iter().map(|it| it.dataset);
-            all.filter(|it| it.kind == DatasetKind::Table).map(|it| it.name).collect()
+            all.filter(|it| it.kind != DatasetKind::Derived).map(|it| it.name).collect()
         }
     };
     let (options, mut done) = (CompactOptions::default().zorder(args.zorder), Vec::new());

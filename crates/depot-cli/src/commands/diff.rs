@@ -24,6 +24,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
     let (view, engine) = (app.view().await?, app.session().await?.engine());
     let snapshot = async |name: &str| {
         let version = view.resolve(&name.parse()?).await?;
+        version.refuse_raw()?;
         view.materialize(&version, engine.clone()).await?;
         Ok::<_, BoxError>(view.snapshot(&version).await?)
     };

@@ -1,6 +1,6 @@
 //! `depot duckdb-sql`.
 
-use depot_core::Selector;
+use depot_core::{DatasetKind, Selector};
 use depot_datafusion::listings::Columns;
 
 use crate::app::App;
@@ -9,7 +9,7 @@ use crate::report::Result;
 /// Print SQL that makes datasets views in DuckDB, computing them if need be
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The datasets or versions [default: all datasets]
+    /// The datasets or versions [default: all but raw datasets]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
 }
@@ -17,7 +17,10 @@ pub struct Args {
 pub async fn run(app: &App, args: Args) -> Result<()> {
     let (view, engine) = (app.view().await?, app.session().await?.engine());
     let selectors: Vec<Selector> = match args.names.as_slice() {
-        [] => view.names().await?.into_iter().map(Into::into).collect(),
+        [] => {
+            let all = view.datasets().await?.into_iter().map(|it| it.dataset);
+            all.filter(|it| it.kind != DatasetKind::Raw).map(|it| it.name.into()).collect()
+        }
         names => names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
     };
     let mut views = Vec::new();

@@ -5,54 +5,83 @@ use std::sync::Arc;
 
 use depot_core::DatasetName;
 use depot_datafusion::listings::Columns;
-use depot_ingest::{Format, IngestOptions, Mode};
+use depot_ingest::{IngestOptions, Mode};
 
 use super::CommitArgs;
-use crate::app::{App, count, describe};
-use crate::report::Result;
+use super::reading::ReadingArgs;
+use crate::app::{App, count, describe_as};
+use crate::report::{Refusal, Result};
 
-/// Load CSV, JSON or Parquet files into a table
+/// Load files into a table, or keep them byte for byte
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The files, all of one format
+    /// Files, folders, patterns such as '2024/*.csv', URLs in a bucket, or - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The table; it is made if it does not exist
+    /// The dataset; it is made if it does not exist
     #[arg(long, value_name = "NAME")]
     into: String,
-    /// Add the rows to an existing table
+    /// Add to an existing dataset
     #[arg(long, conflicts_with = "replace")]
     append: bool,
-    /// Replace the rows of an existing table
+    /// Replace what an existing dataset has
     #[arg(long)]
     replace: bool,
-    /// Read and check the files, show the columns, and store nothing
+    /// Update the rows that have the same values in these columns, and add the others
+    #[arg(long, value_name = "COL,...", value_delimiter = ',', conflicts_with = "replace")]
+    key: Vec<String>,
+    /// Also delete the rows whose key is not in the files
+    #[arg(long, requires = "key")]
+    delete_missing: bool,
+    /// Add the columns that the table lacks; with --replace, also drop those that the files lack
+    #[arg(long)]
+    evolve: bool,
+    /// Write bad rows to this CSV file, and load the others
+    #[arg(long, value_name = "FILE")]
+    rejects: Option<PathBuf>,
+    /// Keep the files byte for byte, whatever they are
+    #[arg(long, conflicts_with_all = ["key", "rejects", "evolve"])]
+    raw: bool,
+    /// Read and check the files, show the guesses and the columns, and store nothing
     #[arg(long)]
     dry_run: bool,
-    /// The files' format, if their names do not say
-    #[arg(long, value_name = "FORMAT", value_parser = ["csv", "tsv", "json", "parquet"])]
-    input_format: Option<String>,
     #[command(flatten)]
     commit: CommitArgs,
+    #[command(flatten)]
+    reading: ReadingArgs,
 }
 
 pub async fn run(app: &App, args: Args) -> Result<()> {
     let (name, progress): (DatasetName, _) = (args.into.parse()?, app.progress.clone());
-    let mut options = IngestOptions::default();
+    let (mut options, noun) = (IngestOptions::default(), if args.raw { "file" } else { "row" });
     options.mode = match (args.append, args.replace) {
         (true, _) => Mode::Append,
         (_, true) => Mode::Replace,
         _ => Mode::Create,
     };
-    (options.dry_run, options.format) = (args.dry_run, args.input_format.as_deref().and_then(Format::named));
+    options.raw_format = args.reading.input_format.clone();
+    options.read = args.reading.options(app).await?;
+    if let Some(unknown) = options.raw_format.as_ref().filter(|_| options.read.format.is_none() && !args.raw) {
+        let hint = "the formats are csv, tsv, json, jsonl, parquet, arrow, avro, xlsx and lines";
+        return Err(Refusal::new(format!("{unknown:?} is no format of rows"), Some(hint)).into());
+    }
+    (options.key, options.delete_missing, options.evolve) = (args.key, args.delete_missing, args.evolve);
+    (options.dry_run, options.raw, options.rejects) = (args.dry_run, args.raw, args.rejects);
     (options.message, options.idempotency_key) = (args.commit.message, args.commit.idempotency_key);
     options.on_progress = Some(Arc::new(move |it| progress.bytes(it.phase, it.bytes, it.total)));
     let done = depot_ingest::ingest(app.lake().await?, &args.files, &name, &options).await?;
 
+    if !done.guesses.is_empty() {
+        app.progress.note(&format!("Read with {}", done.guesses.join(", ")));
+    }
+    done.warnings.iter().for_each(|warning| app.progress.note(&format!("Warning: {warning}")));
+    if let Some(path) = options.rejects.filter(|_| done.rejected > 0) {
+        app.progress.note(&format!("Warning: set {} aside, in {}", count(done.rejected, "row"), path.display()));
+    }
     if let Some(schema) = done.schema.filter(|_| args.dry_run) {
         app.listing(Columns::of(&schema.fields).text("column", |it| &it.name).text("type", |it| &it.kind).finish()?)
             .await?;
-        app.progress.note(&format!("{} would be loaded into {name}; nothing was stored", count(done.rows, "row")));
+        app.progress.note(&format!("{} would be loaded into {name}; nothing was stored", count(done.rows, noun)));
         return Ok(());
     }
     let change = done.committed.datasets.first();
@@ -65,6 +94,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         .int("added", |it| it.map_or(0, |it| it.added))
         .int("changed", |it| it.map_or(0, |it| it.changed))
         .int("removed", |it| it.map_or(0, |it| it.removed))
+        .int("rejected", |_| done.rejected)
         .finish()?;
-    app.outcome(&describe(&done.committed), rows).await
+    app.outcome(&describe_as(&done.committed, noun), rows).await
 }

@@ -30,6 +30,7 @@ mod diff;
 mod duckdb_sql;
 mod erase;
 mod evict;
+mod export;
 mod files;
 mod gc;
 mod import;
@@ -44,21 +45,23 @@ mod pin;
 mod pins;
 mod policy;
 mod publish;
+mod reading;
 mod recover;
 mod retain;
 mod serve;
 mod shell;
 mod show;
+mod sources;
 mod sql;
 mod unpin;
 mod versions;
 
 commands! {
     Init => init, Demo => demo, Config => config,
-    Ingest => ingest, Sql => sql,
+    Ingest => ingest, Export => export, Sql => sql,
     DuckdbSql => duckdb_sql, Serve => serve, Import => import, Publish => publish,
     Derive => derive, Materialize => materialize, Evict => evict,
-    Ls => ls, Show => show, Versions => versions, Lineage => lineage, Files => files, Diff => diff,
+    Ls => ls, Show => show, Versions => versions, Lineage => lineage, Sources => sources, Files => files, Diff => diff,
     Branch => branch, Pin => pin, Unpin => unpin, Pins => pins, Retain => retain,
     Maintain => maintain, Policy => policy, Compact => compact, Gc => gc, Erase => erase, Check => check, Recover => recover, Migrate => migrate,
 }

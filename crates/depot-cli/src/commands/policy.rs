@@ -24,7 +24,7 @@ pub struct Args {
 pub async fn run(app: &App, args: Args) -> Result<()> {
     let name: DatasetName = args.name.parse()?;
     let dataset = app.view().await?.dataset(&name).await?.dataset;
-    let (is_table, mut upkeep) = (dataset.kind == DatasetKind::Table, dataset.upkeep);
+    let (is_table, mut upkeep) = (dataset.kind != DatasetKind::Derived, dataset.upkeep);
     if if is_table { args.evict_after.is_some() } else { args.compaction.is_some() } {
         let message = format!(
             "{name} is {}",

@@ -21,6 +21,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
     let joined = |items: Vec<String>, separator: &str| (!items.is_empty()).then(|| items.join(separator));
 
     let state = version.map_or("collected".to_owned(), |it| match &it.content {
+        Content::Stored(_) if details.format.is_some() => it.number.to_string(),
         Content::Stored(stored) => format!("{}, {}", it.number, count(stored.rows, "row")),
         Content::Announced => format!("{}, announced", it.number),
         Content::Failed(reason) => format!("{}, failed: {reason}", it.number),
@@ -30,6 +31,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         ("Comment", dataset.comment.clone()),
         ("Owner", Some(dataset.owner.clone())),
         ("Version", Some(state)),
+        ("Format", details.format.clone()),
         ("Revision", version.filter(|it| it.revision > 0).map(|it| it.revision.to_string())),
         ("Frozen", dataset.frozen.clone()),
         ("Retention", Some(dataset.retention.to_string())),
@@ -42,6 +44,8 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         ("Sorted", joined(schema.sort_texts(), ", ")),
         ("Compression", schema.compression.map(|it| it.to_string())),
         ("Bloom", joined(details.bloom_filters(), ", ")),
+        ("Sources", joined(details.sources(), "\n")),
+        ("Reading", joined(details.reading(), " ")),
         ("Inputs", joined(details.inputs(), "\n")),
         ("Query", transformation.map(|it| it.source.clone())),
         ("Volatile", is_volatile.then(|| "yes, so it is never evicted".to_owned())),

@@ -132,3 +132,30 @@ fn refusals() {
     );
     insta::assert_snapshot!(shown);
 }
+
+#[test]
+fn deliveries() {
+    let shown = Terminal::new().transcript(
+        r#"
+        depot init
+        printf 'Stock\n\nid;day;price\n1;03.01.2012;1.239,50\n2;16.04.2012;NA\nTotal;;1.239,50\n' > jan.csv
+        depot ingest jan.csv --into stock --dry-run --type 'price=DECIMAL(9, 2)'
+        depot ingest jan.csv --into stock
+        depot ingest jan.csv --into stock
+        printf 'ID,cost\n2,7\n3,soon\n4,1\n' > feb.csv
+        depot ingest feb.csv --into stock --key id
+        depot ingest feb.csv --into stock --key id --rename cost=price
+        depot ingest feb.csv --into stock --key id --rename cost=price --rejects bad.csv
+        cat bad.csv
+        depot show stock
+        depot export stock -
+        depot export stock stock.doc
+        printf 'day\n03/04/2012\n' | depot ingest - --into days
+        depot ingest jan.csv --into kept --raw
+        depot sources kept
+        depot export kept back.csv && cmp jan.csv back.csv
+        depot ls
+        "#,
+    );
+    insta::assert_snapshot!(shown);
+}

@@ -61,7 +61,7 @@ impl Merge {
 
     async fn dataset(&mut self, member: Member) -> Result<()> {
         let ours = self.side.listing(member.dataset).await?;
-        let is_table = ours.dataset.kind == DatasetKind::Table;
+        let is_table = ours.dataset.kind != DatasetKind::Derived;
         let is_written = is_table && ours.newest.as_ref().is_some_and(|newest| newest.branch == self.branch.id);
         let Some(fork) = &member.at_fork else {
             return if member.standing.dropped.is_some() { Ok(()) } else { self.create(ours).await };
@@ -145,7 +145,7 @@ impl Merge {
     /// The dataset keeps its id, so that the definitions that read it need no change.
     async fn create(&mut self, ours: Listing) -> Result<()> {
         let schema = self.side.shape(&ours).await?.as_ref().clone();
-        if ours.dataset.kind != DatasetKind::Table {
+        if ours.dataset.kind == DatasetKind::Derived {
             let definition = self.definition(&ours).await?;
             self.transaction.merge_new(ours.dataset, schema, Some(definition));
             return Ok(());

@@ -102,7 +102,7 @@ impl Lake {
         let (id, zorder) = {
             let view = self.view().await?;
             let table = view.dataset(name).await?;
-            if table.dataset.kind != DatasetKind::Table {
+            if table.dataset.kind == DatasetKind::Derived {
                 return Err(Cause::IsDerived(name.clone()).into());
             }
             (table.dataset.id, zorder_fields(name, view.shape(&table).await?.as_ref(), &options.zorder)?)

@@ -24,7 +24,7 @@ const MOST_LISTED: u64 = 10_000;
 const FEWEST_TO_PRUNE: u64 = 20_000;
 
 /// The hash of each row's key, unless it has a NULL. All zeros are one key, and so are all NaNs.
-fn key_hashes(batch: &RecordBatch) -> Vec<Option<u128>> {
+pub(crate) fn key_hashes(batch: &RecordBatch) -> Vec<Option<u128>> {
     let plain = |column: &ArrayRef| -> ArrayRef {
         match column.data_type() {
             DataType::Float32 => Arc::new(
@@ -43,6 +43,13 @@ fn key_hashes(batch: &RecordBatch) -> Vec<Option<u128>> {
     let columns: Vec<ArrayRef> = batch.columns().iter().map(plain).collect();
     let hashes = row_hashes(&columns, batch.num_rows()).into_iter().enumerate();
     hashes.map(|(row, hash)| columns.iter().all(|column| column.is_valid(row)).then_some(hash)).collect()
+}
+
+/// That a column of a key is within the bounds that it has in `stats`.
+pub(crate) fn within(column: &Field, stats: &FileStats) -> Option<Predicate> {
+    let known = stats.columns.get(&column.id).filter(|_| !matches!(column.kind, Type::Float32 | Type::Float64))?;
+    let ends = [(Comparison::GtEq, known.min.clone()?), (Comparison::LtEq, known.max.clone()?)];
+    Some(Predicate::And(ends.map(|(side, end)| Predicate::Compare(column.id, side, end)).into()))
 }
 
 enum Seen {
@@ -155,11 +162,7 @@ impl Search<'_> {
             let bound = match listed.next() {
                 _ if matches!(column.kind, Type::Float32 | Type::Float64) => return None,
                 Some(values) => Predicate::one_of(column.id, values),
-                None => {
-                    let known = stats.columns.get(&column.id)?;
-                    let ends = [(Comparison::GtEq, known.min.clone()?), (Comparison::LtEq, known.max.clone()?)];
-                    Predicate::And(ends.map(|(side, end)| Predicate::Compare(column.id, side, end)).into())
-                }
+                None => within(column, &stats)?,
             };
             Some((column.clone(), bound))
         };

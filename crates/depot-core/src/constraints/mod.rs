@@ -17,7 +17,7 @@ use crate::rows::{Rows, read_at};
 use crate::{Compiled, Error, Lake, Result, RowFilter, View, evolve};
 
 /// `a = 1, b = 'x'`.
-fn describe_row<'a>(columns: impl Iterator<Item = (&'a Field, &'a ArrayRef)>, row: usize) -> String {
+pub(crate) fn describe_row<'a>(columns: impl Iterator<Item = (&'a Field, &'a ArrayRef)>, row: usize) -> String {
     let value = |(field, array): (&Field, &ArrayRef)| {
         let text: String = array_value_to_string(array, row).unwrap_or_default().chars().take(80).collect();
         match Scalar::from_array(array, row) {

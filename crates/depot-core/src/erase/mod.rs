@@ -87,7 +87,10 @@ impl Lake {
         for _ in 0..TRIES {
             let view = self.view().await?;
             let table = view.dataset(name).await?.dataset;
-            if table.kind != DatasetKind::Table {
+            if table.kind == DatasetKind::Raw {
+                let advice = "deliver its files without those rows, and have its earlier versions collected";
+                return Err(Cause::Refused(format!("{name} is a raw dataset, kept byte for byte; {advice}")).into());
+            } else if table.kind != DatasetKind::Table {
                 let advice = "erase the rows from the tables that it is computed from";
                 return Err(Cause::Refused(format!("{name} is a derived dataset; {advice}")).into());
             }

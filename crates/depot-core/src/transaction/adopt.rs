@@ -31,7 +31,7 @@ impl Transaction {
 
     /// Gives a table a new version with the rows and the schema of one of its earlier ones.
     pub async fn restore(&mut self, name: &DatasetName, version: &DatasetVersion) -> Result<()> {
-        let id = self.table(name).await?.id();
+        let id = self.source(name).await?.id();
         if id != version.dataset.id {
             return Err(Cause::Refused(format!("{version} is a version of another dataset than {name}")).into());
         }
@@ -40,8 +40,8 @@ impl Transaction {
 
     /// Makes a table with the rows and the schema of a stored version. From then on the two change apart.
     pub async fn clone_table(&mut self, name: &DatasetName, version: &DatasetVersion) -> Result<()> {
-        let (mut draft, rows) =
-            (self.create(name, DatasetKind::Table, IfExists::Refuse).await?, self.files_of(version).await?);
+        let kind = if version.dataset.kind == DatasetKind::Raw { DatasetKind::Raw } else { DatasetKind::Table };
+        let (mut draft, rows) = (self.create(name, kind, IfExists::Refuse).await?, self.files_of(version).await?);
         // The files may have fields that were dropped, whose ids must not come to mean something else.
         draft.dataset.last_field_id = self.view.listing(version.dataset.id).await?.dataset.last_field_id;
         draft.dataset.comment.clone_from(&version.dataset.comment);
@@ -73,6 +73,8 @@ impl Transaction {
                 draft.keep_base_rows();
             }
         }
+        // The rows of a raw dataset mean nothing to its users.
+        let counts = if draft.schema.raw.is_some() { Tally::default() } else { counts };
         self.keep(Draft { summary: Some((operation, counts)), ..draft });
         Ok(())
     }
@@ -80,7 +82,7 @@ impl Transaction {
     pub(crate) fn merge_drop(&mut self, dataset: Listing) {
         if let Ok(newest) = dataset.version() {
             self.read_of(&newest);
-            if dataset.dataset.kind == DatasetKind::Table {
+            if dataset.dataset.kind != DatasetKind::Derived {
                 self.record_read(&newest);
             }
         }
@@ -110,6 +112,9 @@ impl Transaction {
     /// Makes the changes from `base` to `ours` in a table that has changed too. A violation is a conflict.
     pub(crate) async fn merge_rows(&mut self, base: Snapshot, ours: Snapshot) -> Result<()> {
         let (view, mut draft) = (self.view.clone(), self.draft_by_id(base.version().dataset.id).await?);
+        if draft.schema.raw.is_some() {
+            return Err(Cause::Violation("both have delivered files".into()).into());
+        }
         let theirs = draft.snapshot(&view).await?;
         let schema = merged_schema(&base, ours.schema(), theirs.schema())?;
         let (our_changes, their_changes) =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use depot_format::{DEFAULT_NAMESPACE, Dataset, DatasetId, DatasetKind, DatasetName, Schema};
 
 use super::draft::Base;
-use super::{Definition, Dependents, Draft, IfExists, Transaction};
+use super::{Definition, Delivery, Dependents, Draft, IfExists, Transaction};
 use crate::constraints::Check;
 use crate::error::Cause;
 use crate::expressions::ColumnDefault;
@@ -73,8 +73,14 @@ impl Transaction {
     }
 
     pub(super) async fn table(&mut self, name: &DatasetName) -> Result<Arc<Draft>> {
+        let draft = self.source(name).await?;
+        if draft.dataset.kind == DatasetKind::Raw { Err(Cause::IsRaw(name.clone()).into()) } else { Ok(draft) }
+    }
+
+    /// A table or a raw dataset.
+    pub(super) async fn source(&mut self, name: &DatasetName) -> Result<Arc<Draft>> {
         let draft = self.find(name).await?.ok_or_else(|| Cause::NoDataset(name.clone()))?;
-        if draft.dataset.kind != DatasetKind::Table {
+        if draft.dataset.kind == DatasetKind::Derived {
             return Err(Cause::IsDerived(name.clone()).into());
         }
         self.work.drafts.insert(draft.id(), draft.clone());
@@ -107,6 +113,7 @@ impl Transaction {
             }
             (Some(_), IfExists::Refuse) => return Err(Cause::DatasetExists(name.clone()).into()),
             (Some(draft), IfExists::Replace(dependents)) if draft.dataset.kind == kind => Draft { dependents, ..draft },
+            (Some(draft), _) if draft.dataset.kind == DatasetKind::Raw => return Err(Cause::IsRaw(name.clone()).into()),
             _ if kind == DatasetKind::Table => return Err(Cause::IsDerived(name.clone()).into()),
             _ => return Err(Cause::NotDerived(name.clone()).into()),
         };
@@ -127,6 +134,7 @@ impl Transaction {
     /// Makes an empty table. The lake chooses the field ids: a replaced table's go by name.
     pub async fn create_table(&mut self, name: &DatasetName, mut schema: Schema, if_exists: IfExists) -> Result<()> {
         let mut draft = self.create(name, DatasetKind::Table, if_exists).await?;
+        schema.raw = None;
         schema.inherit_ids(Some(&draft.schema), draft.dataset.last_field_id);
         self.validate(&schema)?;
         draft.set_schema(schema);
@@ -164,6 +172,13 @@ impl Transaction {
         }
         draft.dataset.name = to.clone();
         self.keep(draft);
+        Ok(())
+    }
+
+    /// Says which files the table's new version is from. It is not recorded if there is no new version.
+    pub async fn set_delivery(&mut self, name: &DatasetName, delivery: Delivery) -> Result<()> {
+        let draft = Arc::unwrap_or_clone(self.table(name).await?);
+        self.keep(Draft { delivery: Some(Arc::new(delivery)), ..draft });
         Ok(())
     }
 

@@ -122,12 +122,12 @@ impl Transaction {
         let in_use = |what: String| Err(Cause::InUse { what, source: Readers(vec![reader.clone()]) }.into());
         match self.work.drafts.get(&input.dataset) {
             Some(draft) if draft.is_reshaped() || draft.definition.is_some() => {
-                return match missing_column(input, &draft.schema) {
+                return match missing_column(input, &draft.schema.shown()) {
                     Some(column) if self.merged.is_none() => {
                         in_use(format!("column {:?} of {}", column.name, draft.dataset.name))
                     }
                     Some(column) => Err(self.lost(reader, input, format!("its column {:?}", column.name))),
-                    None => Ok(Some(draft.schema.clone())),
+                    None => Ok(Some(draft.schema.shown())),
                 };
             }
             None if is_provisional(input.dataset.0) || self.work.has_touched(input.dataset) => {
@@ -145,12 +145,12 @@ impl Transaction {
             None => newest.schema,
         };
         if let Some(shape) = shape
-            && let Some(column) = missing_column(input, staging.schema(shape).await?.as_ref())
+            && let Some(column) = missing_column(input, &staging.schema(shape).await?.shown())
         {
             return Err(self.lost(reader, input, format!("its column {:?}", column.name)));
         }
         let Some(schema) = newest.schema else { return Ok(None) };
-        staging.schema(schema).await.map(Some)
+        Ok(Some(staging.schema(schema).await?.shown()))
     }
 
     fn lost(&self, reader: &DatasetName, input: &Input, what: String) -> Error {

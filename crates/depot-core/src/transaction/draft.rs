@@ -6,7 +6,7 @@ use std::sync::Arc;
 use depot_format::{Content, Dataset, DatasetId, FieldId, FileId, Schema, SchemaId, Stamp, Stored, Version};
 use roaring::RoaringTreemap;
 
-use super::{Definition, Dependents};
+use super::{Definition, Delivery, Dependents};
 use crate::select::Origin;
 use crate::write::NewFile;
 use crate::{Listing, Result, Snapshot, SnapshotFile, View};
@@ -62,6 +62,7 @@ pub(crate) struct Draft {
     pub(super) may_empty_a_file: bool,
     /// The operation and its counts, where the files alone would not tell them.
     pub(super) summary: Option<(&'static str, Tally)>,
+    pub(super) delivery: Option<Arc<Delivery>>,
 }
 
 impl Draft {
@@ -80,6 +81,7 @@ impl Draft {
             delete_files: Vec::new(),
             may_empty_a_file: false,
             summary: None,
+            delivery: None,
         }
     }
 

@@ -9,15 +9,19 @@ mod datasets;
 mod definitions;
 mod draft;
 mod overlay;
+mod raw;
 mod retry;
 mod rows;
 mod stage;
 mod stage_rows;
+mod upsert;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use depot_format::{Branch, CommitId, DatasetId, DatasetName, Input, Schema, Strength, VersionNumber, check_word};
+use depot_format::{
+    Branch, CommitId, DatasetId, DatasetName, Input, Schema, SourceFile, Strength, VersionNumber, check_word,
+};
 use parking_lot::Mutex;
 
 pub use self::alter::{Alteration, SortKey};
@@ -26,6 +30,8 @@ pub use self::conflicts::RowFilter;
 pub(crate) use self::draft::{Draft, is_provisional};
 pub(crate) use self::overlay::Overlay;
 use self::overlay::Workspace;
+pub use self::raw::RawWriter;
+pub use self::upsert::Upserter;
 use crate::error::Cause;
 use crate::select::Origin;
 use crate::{DatasetVersion, Result, View};
@@ -94,6 +100,21 @@ pub struct Definition {
 impl Definition {
     pub fn sql(source: impl Into<String>, inputs: Vec<Input>, output: Schema) -> Self {
         Self { source: source.into(), inputs, output, volatile: false, references: None }
+    }
+}
+
+/// Where the rows of a new version are from.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Delivery {
+    pub sources: Vec<SourceFile>,
+    /// Becomes the dataset's [`reading`](depot_format::Dataset::reading).
+    pub reading: BTreeMap<String, String>,
+}
+
+impl Delivery {
+    pub fn new(sources: Vec<SourceFile>, reading: BTreeMap<String, String>) -> Self {
+        Self { sources, reading }
     }
 }
 

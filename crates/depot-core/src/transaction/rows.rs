@@ -130,7 +130,7 @@ impl Transaction {
     /// one of the same rows.
     pub async fn apply(&mut self, name: &DatasetName, edited: Edited) -> Result<()> {
         let Edited { draft, removed, changed, updates, inserts } = edited;
-        if !Arc::ptr_eq(&draft, &self.table(name).await?) {
+        if !Arc::ptr_eq(&draft, &self.source(name).await?) {
             return Err(
                 Cause::Refused(format!("these changes were not made to {name} as this transaction has it")).into()
             );

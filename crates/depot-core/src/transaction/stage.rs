@@ -77,8 +77,14 @@ impl Operation for Arc<Transaction> {
         for (draft, base) in
             work.drafts.values().filter(|it| it.is_reshaped()).filter_map(|it| Some((it, it.base.as_ref()?)))
         {
-            protect(staging, &draft.dataset, Some([&base.schema, &draft.schema]), draft.dependents, &mut causes)
-                .await?;
+            protect(
+                staging,
+                &draft.dataset,
+                Some([&base.schema.shown(), &draft.schema.shown()]),
+                draft.dependents,
+                &mut causes,
+            )
+            .await?;
         }
         for name in &work.dropped_namespaces {
             self.stage_namespace_drop(staging, name).await?;
@@ -256,9 +262,10 @@ impl Transaction {
         if !draft.is_reshaped() && tally == Default::default() {
             return Ok(Some(unchanged));
         }
-        causes
-            .changed
-            .insert(dataset.id, draft.base.as_ref().is_none_or(|base| !base.schema.has_columns_of(&draft.schema)));
+        causes.changed.insert(
+            dataset.id,
+            draft.base.as_ref().is_none_or(|base| !base.schema.shown().has_columns_of(&draft.schema.shown())),
+        );
         self.write_table(staging, dataset, parent, draft).await?;
         let tally = draft.summary.map_or(tally, |(_, tally)| tally);
         Ok(Some(DatasetChange { added: tally.added, changed: tally.changed, removed: tally.removed, ..new }))

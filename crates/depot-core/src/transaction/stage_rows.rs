@@ -70,6 +70,9 @@ impl Transaction {
         dataset.last_field_id = dataset.last_field_id.max(draft.dataset.last_field_id);
         version.schema = Some(schema);
         version.message.clone_from(&self.message);
+        if let Some(delivery) = &draft.delivery {
+            (version.sources, dataset.reading) = (delivery.sources.clone(), delivery.reading.clone());
+        }
         version.content = Content::Stored(Stored {
             rows: draft.rows_after(before),
             time: staging.stamp.time,

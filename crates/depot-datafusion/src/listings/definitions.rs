@@ -18,6 +18,8 @@ pub struct Details {
     pub version: Option<Version>,
     pub transformation: Option<Arc<Transformation>>,
     pub schema: Arc<Schema>,
+    /// For a raw dataset, the format of its files.
+    pub format: Option<String>,
 }
 
 pub(super) fn string(text: &str) -> String {
@@ -45,7 +47,8 @@ impl Details {
                 Some(id) => view.schema(id).await?,
                 None => Arc::default(),
             };
-        Ok(Self { dataset, version, transformation, schema })
+        let format = schema.raw.as_ref().map(|raw| raw.format.clone());
+        Ok(Self { dataset, version, transformation, schema: schema.shown(), format })
     }
 
     pub(crate) async fn all(view: &View) -> Result<Vec<Self>> {
@@ -77,6 +80,25 @@ impl Details {
         self.schema.bloom_filters.iter().map(|id| self.schema.names_of(&[*id])).collect()
     }
 
+    /// The files that the version was made from, each as `sha256sum` prints it.
+    pub fn sources(&self) -> Vec<String> {
+        self.version.iter().flat_map(|it| &it.sources).map(|it| format!("{}  {}", it.sha256, it.name)).collect()
+    }
+
+    /// What deliveries have settled, as the flags that would say it.
+    pub fn reading(&self) -> Vec<String> {
+        let is_flag = |key: &str| !matches!(key, "types" | "raw-format") && !key.contains(':');
+        let flags = self.dataset.reading.iter().filter(|(key, _)| is_flag(key));
+        let values = |(flag, value): (&String, &String)| {
+            let pairs = serde_json::from_str::<Vec<[String; 2]>>(value)
+                .map(|it| it.iter().map(|pair| pair.join("=")).collect());
+            let values: Vec<String> =
+                pairs.or_else(|_| serde_json::from_str(value)).unwrap_or_else(|_| vec![value.clone()]);
+            values.iter().map(|value| format!("--{flag} {}", string(value))).collect::<Vec<_>>()
+        };
+        flags.flat_map(values).collect()
+    }
+
     /// The inputs, by the names that the transformation uses.
     pub fn inputs(&self) -> Vec<String> {
         self.transformation.iter().flat_map(|it| &it.inputs).map(|input| input.name.to_string()).collect()
@@ -90,7 +112,7 @@ pub fn details(all: &[Details]) -> Result<RecordBatch> {
         .text("owner", |it| &it.dataset.owner)
         .maybe_int("version", |it| Some(it.version.as_ref()?.number.0))
         .maybe_int("revision", |it| Some(it.version.as_ref()?.revision))
-        .maybe_int("rows", |it| Some(it.version.as_ref()?.stored()?.rows))
+        .maybe_int("rows", |it| Some(it.version.as_ref()?.stored().filter(|_| it.format.is_none())?.rows))
         .texts("columns", Details::columns)
         .text("retention", |it| it.dataset.retention)
         .text("references", |it| it.dataset.references)
@@ -111,6 +133,9 @@ pub fn details(all: &[Details]) -> Result<RecordBatch> {
         .texts("bloom_filters", Details::bloom_filters)
         .flag("manual_compaction", |it| it.dataset.upkeep.manual_compaction)
         .maybe_text("evict_after", Details::evict_after)
+        .maybe_text("format", |it| it.format.as_ref())
+        .texts("sources", Details::sources)
+        .texts("reading", Details::reading)
         .finish()
 }
 

@@ -13,8 +13,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::error::Result;
 use depot_core::{
-    Content, DatasetName, Edge, FieldIds, HistoryEntry, Job, PartitionValue, Scalar, Schema, Settings, Snapshot,
-    Timestamp, Transform, Type, View,
+    Content, DatasetKind, DatasetName, Edge, FieldIds, HistoryEntry, Job, PartitionValue, Scalar, Schema, Settings,
+    Snapshot, SourceFile, Timestamp, Transform, Type, View,
 };
 
 pub use self::definitions::{Details, column_changes, details};
@@ -97,7 +97,9 @@ pub async fn datasets(view: &View) -> Result<RecordBatch> {
             Some(Content::Failed(_)) => "failed",
             None => "collected",
         })
-        .maybe_int("rows", |it| Some(it.newest.as_ref()?.stored()?.rows))
+        .maybe_int("rows", |it| {
+            Some(it.newest.as_ref()?.stored().filter(|_| it.dataset.kind != DatasetKind::Raw)?.rows)
+        })
         .text("owner", |it| &it.dataset.owner)
         .maybe_text("comment", |it| it.dataset.comment.as_ref())
         .finish()
@@ -105,14 +107,19 @@ pub async fn datasets(view: &View) -> Result<RecordBatch> {
 
 /// The versions of a dataset that have not been collected, oldest first.
 pub async fn versions(view: &View, name: &DatasetName) -> Result<RecordBatch> {
-    history(&view.history(name).await.in_lake()?)
+    history(&view.history(name).await.in_lake()?, view.dataset(name).await.in_lake()?.dataset.kind == DatasetKind::Raw)
 }
 
-pub(crate) fn history(entries: &[HistoryEntry]) -> Result<RecordBatch> {
+/// The files that a version was made from.
+pub fn sources(files: &[SourceFile]) -> Result<RecordBatch> {
+    Columns::of(files).text("file", |it| &it.name).int("bytes", |it| it.bytes).text("sha256", |it| &it.sha256).finish()
+}
+
+pub(crate) fn history(entries: &[HistoryEntry], is_raw: bool) -> Result<RecordBatch> {
     Columns::of(entries)
         .int("version", |it| it.version.number.0)
         .text("state", |it| it.state())
-        .maybe_int("rows", |it| Some(it.version.stored()?.rows))
+        .maybe_int("rows", |it| Some(it.version.stored().filter(|_| !is_raw)?.rows))
         .int("commit", |it| it.version.created.commit.0)
         .time("time", |it| it.version.created.time)
         .text("author", |it| &it.version.author)

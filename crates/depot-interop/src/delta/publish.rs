@@ -18,7 +18,7 @@ use object_store::buffered::BufWriter;
 use parquet::arrow::AsyncArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, ZstdLevel};
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -160,17 +160,28 @@ async fn link(snapshot: &Snapshot, file: &SnapshotFile, schema: &Schema, copy: &
         return Ok(false);
     };
     let stored = snapshot.stored_schema(file).await?.fields;
-    if stored.len() != schema.fields.len() || !stored.iter().zip(&schema.fields).all(|(a, b)| a.is_stored_as(b)) {
+    if has_nan(file)
+        || stored.len() != schema.fields.len()
+        || !stored.iter().zip(&schema.fields).all(|(a, b)| a.is_stored_as(b))
+    {
         return Ok(false);
     }
     // Another publisher may have just made the same link.
     Ok(std::fs::hard_link(path, copy.name()).err().is_none_or(|it| it.kind() == std::io::ErrorKind::AlreadyExists))
 }
 
+/// Parquet's bounds leave NaN out, and DuckDB, which sorts it last, would prune it by them.
+fn has_nan(file: &SnapshotFile) -> bool {
+    file.stats().columns.values().any(|column| column.nans > 0)
+}
+
 async fn rewrite(snapshot: &Snapshot, file: &SnapshotFile, schema: &Schema, copy: &Place) -> Result<()> {
     let (name, arrow) = (copy.name(), schema.to_arrow(FieldIds::Without));
-    let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
-    let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+    let bounds = if has_nan(file) { EnabledStatistics::None } else { EnabledStatistics::Page };
+    let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
+    let options = ArrowWriterOptions::new()
+        .with_properties(properties.set_statistics_enabled(bounds).build())
+        .with_skip_arrow_metadata(true);
     let sink = BufWriter::new(copy.store.clone(), copy.path.clone());
     let mut writer = AsyncArrowWriter::try_new_with_options(sink, arrow.clone(), options).writing(&name)?;
     let mut batches = snapshot.rows_of(file);

@@ -34,6 +34,7 @@ impl Spec {
             let (transform, result) = match field.transform {
                 Transform::Identity => ("identity".to_owned(), own()?),
                 Transform::Truncate(width) => (format!("truncate[{width}]"), own()?),
+                Transform::Bucket(_) if column.kind == Type::Uuid => return None,
                 Transform::Bucket(count) => (format!("bucket[{count}]"), json!("int")),
                 Transform::Day => ("day".to_owned(), json!({"type": "int", "logicalType": "date"})),
                 Transform::Year | Transform::Month | Transform::Hour => {
@@ -81,6 +82,10 @@ impl Spec {
             schema.field(level.field.source).filter(|column| column.kind == level.source)?;
             let value = match &file.partition().iter().find(|it| it.field == level.field)?.value {
                 None => None,
+                // DuckDB rounds the times before 1970 the other way.
+                Some(Scalar::Int(..0)) if matches!(level.field.transform, Transform::Day | Transform::Month) => {
+                    return None;
+                }
                 Some(Scalar::Text(text)) => Some(Avro::String(text.clone())),
                 Some(Scalar::Int(number)) if level.result == "long" => Some(Avro::Long((*number).try_into().ok()?)),
                 Some(Scalar::Int(number)) if level.result == "int" => Some(Avro::Int((*number).try_into().ok()?)),

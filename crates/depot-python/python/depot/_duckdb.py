@@ -20,12 +20,13 @@ T = TypeVar("T")
 # The comment on our views starts so. Unlike anything kept here, it follows a rollback and lasts in a database file.
 MARK = "Made by Depot: "
 PRESENT = """
-    SELECT schema_name, view_name, sql, comment, temporary FROM duckdb_views()
-    WHERE NOT internal AND database_name IN (current_database(), 'temp')
-    UNION ALL
-    SELECT schema_name, table_name, NULL, NULL, temporary FROM duckdb_tables()
-    WHERE database_name IN (current_database(), 'temp')
+    SELECT lower(if(temporary, current_database(), database_name)), lower(schema_name), lower(name), sql, comment FROM (
+        SELECT database_name, schema_name, view_name AS name, sql, comment, temporary FROM duckdb_views() WHERE NOT internal
+        UNION ALL
+        SELECT database_name, schema_name, table_name, NULL, NULL, temporary FROM duckdb_tables()
+        WHERE database_name IN (current_database(), 'temp'))
     ORDER BY temporary"""
+WHERE = "SELECT lower(current_database()), list_prepend(current_schema(), current_schemas(false))"
 
 
 def _as_caller(call: Callable[[], T]) -> T:
@@ -48,31 +49,33 @@ class DuckDB:
         # Without this, the ROLLBACK of a failed transaction could not run.
         if not (named := tables(statement)):
             return
-        database, current = self.connection.execute("SELECT current_database(), current_schema()").fetchall()[0]
+        current, path = self.connection.execute(WHERE).fetchall()[0]
         rows = self.connection.execute(PRESENT).fetchall()
-        present = {(schema.lower(), name.lower()): (sql, comment or "") for schema, name, sql, comment, _ in rows}
-        waiting, seen, wanted = [(parts, current) for parts in named], set(), {}
+        present = {(database, schema, name): (sql, comment or "") for database, schema, name, sql, comment in rows}
+        waiting, seen, wanted = [(parts, path) for parts in named], set(), {}
         while waiting:
-            parts, schema = waiting.pop()
-            *outer, name = parts[1:] if len(parts) > 1 and parts[0].lower() == database.lower() else parts
-            key = ((outer[0] if outer else schema).lower(), name.lower())
-            if len(outer) > 1 or key in seen:
-                continue
-            seen.add(key)
-            sql, comment = present.get(key, (None, MARK))
-            if comment.startswith(MARK):
-                wanted[f"{key[0]}.{name}"] = key
-            elif sql:
-                # A view of the caller's own may read datasets, in its schema or the current one.
-                waiting += [(parts, it) for parts in tables(sql) for it in {key[0], current}]
-        queries = self._lake().duckdb_queries(list(wanted))
-        for name, key in wanted.items():
-            view = ".".join(map(identifier, (database, *key)))
+            (*outer, name), schemas = waiting.pop()
+            outer = [part.lower() for part in outer]
+            places = [(current, schema.lower()) for schema in outer or schemas] if len(outer) < 2 else []
+            # The first part may be a database.
+            places += [(outer[0], outer[1] if len(outer) > 1 else "main")] if outer else []
+            for key in [(*place, name.lower()) for place in places]:
+                if key not in seen and (key[0] == current or key in present):
+                    seen.add(key)
+                    sql, comment = present.get(key, (None, MARK))
+                    if comment.startswith(MARK):
+                        wanted[key] = f"{key[1]}.{name}"
+                    elif sql:
+                        # A view of the caller's own may read datasets, in its schema or in the present ones.
+                        waiting += [(parts, [key[1], *path]) for parts in tables(sql)]
+        queries = self._lake().duckdb_queries(list(set(wanted.values())))
+        for key, name in wanted.items():
+            view = ".".join(map(identifier, key))
             if query := queries.get(name):
                 comment = MARK + hashlib.sha256(query.encode()).hexdigest()
                 if key not in present or present[key][1] != comment:
                     self.connection.execute(
-                        f"CREATE SCHEMA IF NOT EXISTS {identifier(database)}.{identifier(key[0])};"
+                        f"CREATE SCHEMA IF NOT EXISTS {identifier(key[0])}.{identifier(key[1])};"
                         f"CREATE OR REPLACE VIEW {view} AS {query}; COMMENT ON VIEW {view} IS {literal(comment)}"
                     )
             elif key in present:

@@ -1,0 +1,114 @@
+//! What a person can say about files, in place of a guess.
+
+use std::collections::BTreeMap;
+
+use depot_core::Type;
+
+use crate::Format;
+
+/// What stands between the whole part of a number and its fraction.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum DecimalMark {
+    #[default]
+    Point,
+    Comma,
+}
+
+/// How to read files. Whatever is absent is worked out from them.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    pub format: Option<Format>,
+    /// A label such as `utf-16le` or `shift_jis`.
+    pub encoding: Option<String>,
+    /// A space stands for any run of spaces and tabs.
+    pub separator: Option<u8>,
+    /// `Some(None)` says that nothing is quoted.
+    pub quote: Option<Option<u8>>,
+    /// The lines above the header.
+    pub skip: Option<u64>,
+    /// With 0, the columns go by their places.
+    pub header_rows: Option<usize>,
+    /// The rows at the end that are not data.
+    pub skip_footer: Option<usize>,
+    /// `dmy`, `mdy`, `ymd`, `excel` for serial numbers, or a pattern such as `%d/%m/%Y` or `DD/MM/YYYY`.
+    pub date_format: Option<String>,
+    pub decimal: Option<DecimalMark>,
+    /// The texts that are NULL in any column. With any given, no others are in a text column.
+    pub nulls: Vec<String>,
+    /// A sheet's name, or its number from 1.
+    pub sheet: Option<String>,
+    /// The keys above the records of a JSON document, joined by points. `.` is the document itself.
+    pub records: Option<String>,
+    /// The types of some columns, by their names after `renames`.
+    pub types: Vec<(String, Type)>,
+    /// A name in the files, and the one that it stands for.
+    pub renames: Vec<(String, String)>,
+    /// How many times its size a large file may decompress to.
+    pub max_expansion: Option<u64>,
+    /// What earlier deliveries have settled. It counts only where these files leave the question open.
+    pub(crate) remembered: BTreeMap<String, String>,
+}
+
+impl ReadOptions {
+    pub(crate) fn recalled(&self, flag: &str) -> Option<&str> {
+        self.remembered.get(flag).map(String::as_str)
+    }
+
+    /// The options that were given, by the names of their flags.
+    pub(crate) fn given(&self) -> BTreeMap<String, String> {
+        let character = |byte: u8| char::from(byte).to_string();
+        let renames = (!self.renames.is_empty()).then(|| serde_json::json!(self.renames).to_string());
+        let all = [
+            ("input-format", self.format.map(|it| it.to_string())),
+            ("encoding", self.encoding.clone()),
+            ("separator", self.separator.map(character)),
+            ("quote", self.quote.map(|it| it.map(character).unwrap_or_default())),
+            ("skip", self.skip.map(|it| it.to_string())),
+            ("header-rows", self.header_rows.map(|it| it.to_string())),
+            ("skip-footer", self.skip_footer.map(|it| it.to_string())),
+            ("date-format", self.date_format.clone()),
+            ("decimal", self.decimal.map(|it| if it == DecimalMark::Comma { "," } else { "." }.to_owned())),
+            ("null", (!self.nulls.is_empty()).then(|| serde_json::json!(self.nulls).to_string())),
+            ("sheet", self.sheet.clone()),
+            ("records", self.records.clone()),
+            ("rename", renames),
+            ("max-expansion", self.max_expansion.map(|it| it.to_string())),
+        ];
+        all.into_iter().filter_map(|(flag, value)| Some((flag.to_owned(), value?))).collect()
+    }
+
+    /// The options for a later delivery. One that cuts rows off is never carried over, since it could lose data.
+    pub(crate) fn recalling(&self, remembered: &BTreeMap<String, String>) -> Self {
+        let mut options = Self { remembered: remembered.clone(), ..self.clone() };
+        let list = |flag: &str| remembered.get(flag).map_or("[]", String::as_str);
+        if options.nulls.is_empty() {
+            options.nulls = serde_json::from_str(list("null")).unwrap_or_default();
+        }
+        if options.renames.is_empty() {
+            options.renames = serde_json::from_str(list("rename")).unwrap_or_default();
+        }
+        options
+    }
+
+    /// The options with which a raw file was taken.
+    pub(crate) fn of_raw(stored: &BTreeMap<String, String>) -> Self {
+        let text = |flag: &str| stored.get(flag).cloned();
+        let firm = |flag: &str| text(flag).filter(|_| stored.get("given").is_some_and(|flags| flags.contains(flag)));
+        let given = Self {
+            date_format: firm("date-format"),
+            decimal: firm("decimal").map(|it| if it == "," { DecimalMark::Comma } else { DecimalMark::Point }),
+            format: stored.get("input-format").and_then(|name| Format::named(name)),
+            encoding: text("encoding"),
+            separator: text("separator").and_then(|it| it.bytes().next()),
+            quote: text("quote").map(|it| it.bytes().next()),
+            skip: text("skip").and_then(|it| it.parse().ok()),
+            header_rows: text("header-rows").and_then(|it| it.parse().ok()),
+            skip_footer: text("skip-footer").and_then(|it| it.parse().ok()),
+            records: text("records"),
+            max_expansion: text("max-expansion").and_then(|it| it.parse().ok()),
+            ..Self::default()
+        };
+        given.recalling(stored)
+    }
+}

@@ -1,0 +1,148 @@
+//! The ways in which one table is saved.
+
+use std::io::Write;
+
+use crate::{all_equal, assert_refused, table, table_with};
+
+const HEADER: &str = "name,day,price,n\n";
+const BODY: &str = "Zoë,2012-01-03,1239.5,1200\nAnn,2012-04-16,36.25,35\n";
+const CLEAN: &str =
+    "name VARCHAR, day DATE, price DOUBLE, n BIGINT: Zoë 2012-01-03 1239.5 1200|Ann 2012-04-16 36.25 35";
+
+#[test]
+fn every_form_of_text_gives_the_clean_table() {
+    let plain = format!("{HEADER}{BODY}");
+    let forms = [
+        plain.clone(),
+        plain.trim_end().to_owned(),
+        plain.replace('\n', "\r\n") + "\x1a",
+        plain.replace('\n', "\r"),
+        plain.replace('\n', "\r\r\n"),
+        plain.replace(',', ";"),
+        plain.replace(',', "\t"),
+        plain.replace(',', "|"),
+        plain.replace(',', "   "),
+        plain.replace(',', " , "),
+        plain.replace('\n', ",\n"),
+        plain.replace('\n', ",,,\n,,,,,,\n  \n"),
+        plain.lines().map(|line| format!(",{line}\n")).collect(),
+        plain.lines().map(|line| format!("\"{}\"\n", line.replace(',', "\", \""))).collect(),
+        plain.lines().map(|line| format!("'{}'\n", line.replace(',', "','"))).collect(),
+        format!("\u{feff}{plain}"),
+        format!("sep=~\n{}", plain.replace(',', "~")),
+        format!("Sales, by day\n\n{plain}"),
+        format!("Sales,,,\nExported:,2020-01-01,,\n,,,\n{plain}"),
+        format!("Report,Sales,2012\n\n{plain}"),
+        format!("# made by hand; do not edit\n# second remark\n{plain}"),
+        format!("# {plain}"),
+        format!("```csv\n{plain}```\n"),
+        format!(",,Amounts,\n{plain}"),
+        format!("Who,Who,Sale,Sale\n{plain}"),
+        format!("{HEADER},,EUR,pieces\n{BODY}"),
+        format!("{plain}Total,,1275.75,1235\n"),
+        format!("{plain}\nSource: the till\nAll rights reserved\n"),
+        plain.replace("Ann", &format!("{HEADER}Ann")),
+        "name;day;price;n\nZoë;03.01.2012;1.239,50;1.200\nAnn;16.04.2012;36,25;35\n".into(),
+        "name;day;price;n\nZoë;3 January 2012;1\u{a0}239,5 €;1\u{202f}200\nAnn;16-Apr-12;36,25 €;35\n".into(),
+        "name,day,price,n\nZoë,\"Tue, Jan 3rd, 2012\",\"$1,239.50\",\"1,200\"\nAnn,4/16/2012,$36.25,35\n"
+            .replace("4/16/2012", "2012/4/16"),
+        "name\tday\tprice\tn\nZoë\t1/3/2012\t1'239.5\t1'200\nAnn\t4/16/2012\t3.625e+01\t35\n".into(),
+    ];
+    all_equal(forms.iter().map(|form| {
+        (format!("{form:?} {}", table("a.csv", form)).replace(&format!("{form:?} {CLEAN}"), CLEAN), CLEAN)
+    }));
+    all_equal(["a.txt", "a", "A.TSV", "a.dat"].map(|name| (table(name, &plain), CLEAN)));
+}
+
+#[test]
+fn every_encoding_and_packing_gives_the_clean_table() {
+    let plain = format!("{HEADER}{BODY}");
+    let wide = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
+    let gzip = |text: &str| {
+        let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        packed.write_all(text.as_bytes()).unwrap();
+        packed.finish().unwrap()
+    };
+    let forms = [
+        wide(&format!("\u{feff}{plain}"), u16::to_le_bytes),
+        wide(&format!("\u{feff}{plain}"), u16::to_be_bytes),
+        wide(&plain, u16::to_le_bytes),
+        encoding_rs::WINDOWS_1252.encode(&plain).0.into_owned(),
+        [gzip(HEADER), gzip(BODY)].concat(),
+        zstd::encode_all(plain.as_bytes(), 1).unwrap(),
+    ];
+    all_equal(forms.iter().map(|form| (table("a.csv", form), CLEAN)));
+    assert_refused(&table("a.csv.gz", &gzip(&plain)[..40]), &["a.csv.gz"]);
+}
+
+#[test]
+fn an_encoding_holds_for_the_whole_file_or_is_asked_for() {
+    let late = [b"word\n", &b"plain\n".repeat(100_000)[..], b"caf\xe9\n"].concat();
+    assert!(table("a.csv", &late).ends_with("plain|café"));
+    assert_refused(&table("a.csv", ["é".as_bytes(), &late].concat()), &["line 100002", "--encoding"]);
+    assert_refused(&table("a.csv", [&late, "café".as_bytes()].concat()), &["line 100003", "--encoding"]);
+    let russian = encoding_rs::WINDOWS_1251.encode("word\nМосква\n").0;
+    assert_refused(&table("a.csv", &russian), &["line 2", "--encoding"]);
+    assert_eq!(table_with("a.csv", &russian, |it| it.encoding = Some("cp1251".into())), "word VARCHAR: Москва");
+}
+
+#[test]
+fn what_only_looks_like_decoration_is_data() {
+    let cases = [
+        ("name\nDoe, Jane\nRoe, Rich\n", "name VARCHAR: Doe, Jane|Roe, Rich"),
+        ("price\n1,5\n2,25\n", "price DOUBLE: 1.5|2.25"),
+        ("1,x\n2,y\n", "column1 BIGINT, column2 VARCHAR: 1 x|2 y"),
+        ("land,2019,2020\nx,5,6\n", "land VARCHAR, 2019 BIGINT, 2020 BIGINT: x 5 6"),
+        (",a\n0,x\n1,y\n", "column1 BIGINT, a VARCHAR: 0 x|1 y"),
+        ("#,tag\n1,#a\n", "# BIGINT, tag VARCHAR: 1 #a"),
+        ("a,a,,A,a_2\n1,2,3,4,5\n", "a BIGINT, a_3 BIGINT, column3 BIGINT, A BIGINT, a_2 BIGINT: 1 2 3 4 5"),
+        ("firm,n\nShell,5\nBP,4\nTotal,7\n", "firm VARCHAR, n BIGINT: Shell 5|BP 4|Total 7"),
+        ("who,n\nAnn,absent\nBob,4\nCy,5\n", "who VARCHAR, n VARCHAR: Ann absent|Bob 4|Cy 5"),
+        (
+            "id,low,,high,\n,x,y,x,y\n1,2,3,4,5\n",
+            "id BIGINT, low x BIGINT, low y BIGINT, high x BIGINT, high y BIGINT: 1 2 3 4 5",
+        ),
+        ("a\tb\n5\" nail\t\"Hi,\" she said\n", "a VARCHAR, b VARCHAR: 5\" nail \"Hi,\" she said"),
+        ("a,b\n\"x \\\"y\\\", z\",1\n", "a VARCHAR, b BIGINT: x \"y\", z 1"),
+        ("a,b\n\"C:\\\",\" two\r\nlines \"\n", "a VARCHAR, b VARCHAR: C:\\  two\r\nlines "),
+        ("a,b\nx,1\n\"\",2\n,3\n", "a VARCHAR, b BIGINT: x 1| 2|NULL 3"),
+        ("zip,n\n=\"00501\",1\n", "zip VARCHAR, n BIGINT: 00501 1"),
+        ("a,b\n", "a VARCHAR, b VARCHAR: "),
+    ];
+    all_equal(cases.map(|(content, wanted)| (table("a.csv", content), wanted)));
+    assert_eq!(table("a.txt", "Dear Ann, hello\n\n  bye\n"), "line VARCHAR: Dear Ann, hello||  bye");
+}
+
+#[test]
+fn flags_go_before_guesses() {
+    let content = "x\ny\na:b\n1:2\n3:4\nend\n";
+    let found =
+        table_with("a.csv", content, |it| (it.separator, it.skip, it.skip_footer) = (Some(b':'), Some(2), Some(1)));
+    assert_eq!(found, "a BIGINT, b BIGINT: 1 2|3 4");
+    assert_eq!(table_with("a.csv", "1,2\n3,4\n", |it| it.header_rows = Some(1)), "1 BIGINT, 2 BIGINT: 3 4");
+    assert_eq!(
+        table_with("a.csv", "a,b\nc,d\n", |it| it.header_rows = Some(0)),
+        "column1 VARCHAR, column2 VARCHAR: a b|c d"
+    );
+    assert_eq!(table_with("a.csv", "a\n\"x\n", |it| it.quote = Some(None)), "a VARCHAR: \"x");
+}
+
+#[test]
+fn a_bad_row_is_named() {
+    assert_refused(&table("a.csv", "a,b\n\"1\n\",2\n1,2,3\n"), &["line 4", "3 values"]);
+    assert_refused(&table("a.csv", "a,b\n1,2,3\n4,5,6\n"), &["line 2", "3 values"]);
+    assert_refused(&table("a.csv", "a,b,c\n1,2,3\n4,5"), &["line 3", "2 values"]);
+    assert_refused(&table("a.csv", "a,b\n1,\"open\n2,x\n"), &["line 2", "never closed"]);
+    assert_refused(&table("a.csv", ""), &["empty"]);
+    assert_refused(&table("a.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01"), &["--raw"]);
+}
+
+#[test]
+fn what_is_beyond_the_limits_is_refused() {
+    assert_refused(&table("a.csv", "a,".repeat(10_001)), &["10,000 columns"]);
+    assert_refused(&table("a.json", format!("{{\"a\":{}{}}}", "[".repeat(9999), "]".repeat(9999))), &["128 deep"]);
+    let frame = |byte: u8| zstd::encode_all(&vec![byte; 1 << 20][..], 1).unwrap();
+    assert_refused(&table("a.log.zst", frame(b'x').repeat(70)), &["64 MiB"]);
+    let magic = zstd::encode_all(&b"PAR1\x15"[..], 1).unwrap();
+    assert_refused(&table("a.zst", [magic, frame(0).repeat(300)].concat()), &["--max-expansion"]);
+}
