@@ -24,38 +24,51 @@ async fn upsert(lake: &TestLake, content: &str, deletes: bool) -> Result<[u64; 3
 
 on_both_catalogs! {
     async fn a_key_records_only_what_changed(lake) {
-        assert_eq!(upsert(&lake, "id,lo,hi\n1,1,10\n2,2,20\n3,3,30\n", false).await, Ok([3, 0, 0]));
-        assert_eq!(upsert(&lake, "HI,id\n40,4\n25,2\n10,1\n", false).await, Ok([1, 1, 0]));
-        assert_eq!(upsert(&lake, "HI,id\n40,4\n25,2\n10,1\n", false).await, Ok([0, 0, 0]));
-        assert_eq!(upsert(&lake, "id,hi\n4,40\n2,25\n", true).await, Ok([0, 0, 2]));
+        assert_eq!(upsert(lake, "id,lo,hi\n1,1,10\n2,2,20\n3,3,30\n", false).await, Ok([3, 0, 0]));
+        assert_eq!(upsert(lake, "HI,id\n40,4\n25,2\n10,1\n", false).await, Ok([1, 1, 0]));
+        assert_eq!(upsert(lake, "HI,id\n40,4\n25,2\n10,1\n", false).await, Ok([0, 0, 0]));
+        assert_eq!(upsert(lake, "id,hi\n4,40\n2,25\n", true).await, Ok([0, 0, 2]));
         assert_eq!((lake.sql("FROM t ORDER BY id").await, lake.states("t").await), ("2 2 25|4 NULL 40".into(), "1m 2m 3m".into()));
-        assert_names(&upsert(&lake, "id,hi\n7,1\n8,1\n7,2\n", false).await.unwrap_err(), &["line 2 of", "line 4 of", "id = 7"]);
-        assert_names(&upsert(&lake, "id,hi\n7,1\n,1\n", false).await.unwrap_err(), &["line 3", "key"]);
-        assert_names(&upsert(&lake, "hi\n7\n", false).await.unwrap_err(), &["\"id\"", "key"]);
+        assert_names(&upsert(lake, "id,hi\n7,1\n8,1\n7,2\n", false).await.unwrap_err(), &["line 2 of", "line 4 of", "id = 7"]);
+        assert_names(&upsert(lake, "id,hi\n7,1\n,1\n", false).await.unwrap_err(), &["line 3", "key"]);
+        assert_names(&upsert(lake, "hi\n7\n", false).await.unwrap_err(), &["\"id\"", "key"]);
         lake.sql("INSERT INTO t VALUES (2, 0, 0)").await;
-        assert_names(&upsert(&lake, "id,hi\n2,1\n", false).await.unwrap_err(), &["several rows", "id = 2"]);
+        assert_names(&upsert(lake, "id,hi\n2,1\n", false).await.unwrap_err(), &["several rows", "id = 2"]);
     }
 
     async fn a_rename_or_a_currency_that_does_not_fit_is_told(lake) {
         let renames = |pairs: &'static [(&str, &str)]| move |it: &mut IngestOptions| {
             it.read.renames = pairs.iter().map(|(from, to)| (from.to_string(), to.to_string())).collect();
         };
-        deliver(&lake, "a,b\n1,$2\n", |_| {}).await.unwrap();
-        assert_names(&deliver(&lake, "a,b\n3,€4\n", |_| {}).await.unwrap().warnings[0], &["€", "was in $"]);
-        assert_names(&deliver(&lake, "a,b\n5,6\n", renames(&[("x", "y")])).await.unwrap().warnings[0], &["no column \"x\""]);
-        assert_names(&deliver(&lake, "a,b\n7,8\n", renames(&[("a", "b")])).await.unwrap().warnings[0], &["not renamed"]);
-        deliver(&lake, "a,b\n10,9\n", renames(&[("a", "b"), ("b", "a")])).await.unwrap();
+        deliver(lake, "a,b\n1,$2\n", |_| {}).await.unwrap();
+        assert_names(&deliver(lake, "a,b\n3,€4\n", |_| {}).await.unwrap().warnings[0], &["€", "was in $"]);
+        assert_names(&deliver(lake, "a,b\n5,6\n", renames(&[("x", "y")])).await.unwrap().warnings[0], &["no column \"x\""]);
+        assert_names(&deliver(lake, "a,b\n7,8\n", renames(&[("a", "b")])).await.unwrap().warnings[0], &["not renamed"]);
+        deliver(lake, "a,b\n10,9\n", renames(&[("a", "b"), ("b", "a")])).await.unwrap();
         assert_eq!(lake.sql("FROM t ORDER BY a").await, "1 2|3 4|5 6|7 8|9 10");
     }
 
+    async fn files_with_other_customs_lend_no_clue(lake) {
+        deliver(lake, "id;v\n1;1,5\n", |_| {}).await.unwrap();
+        deliver(lake, "id,v\n2,1.250\n", |_| {}).await.unwrap();
+        deliver(lake, "id;v\n3;1,750\n", |_| {}).await.unwrap();
+        assert_eq!(lake.sql("SELECT v FROM t ORDER BY id").await, "1.5|1.25|1.75");
+        assert_names(&chain(&deliver(lake, "id,v\nabc,oops\n2,3\n3,4\n", |_| {}).await.unwrap_err()), &["line 2", "abc"]);
+        lake.sql("DROP TABLE t").await;
+        let unlike = load_with(lake, &[("1.json", br#"{"n":1,"tags":[{"t":1}]}"#), ("2.json", br#"{"n":2,"tags":[]}"#)], |_| {}).await;
+        assert_names(unlike.unwrap_err().hint().unwrap(), &["--records"]);
+        load_with(lake, &[("a.csv", b"id;v\n1;1,5\n"), ("b.csv", b"id,v\n2,1.250\n")], |_| {}).await.unwrap();
+        assert_eq!(lake.sql("SELECT v FROM t ORDER BY id").await, "1,5|1.250");
+    }
+
     async fn guesses_and_sources_are_kept(lake) {
-        assert_names(deliver(&lake, "d;n\n03/04/2012;1,5\n", |_| {}).await.unwrap_err().hint().unwrap(), &["--date-format"]);
-        let first = deliver(&lake, "d;n\n13/04/2012;1,5\n", |_| {}).await.unwrap();
+        assert_names(deliver(lake, "d;n\n03/04/2012;1,5\n", |_| {}).await.unwrap_err().hint().unwrap(), &["--date-format"]);
+        let first = deliver(lake, "d;n\n13/04/2012;1,5\n", |_| {}).await.unwrap();
         assert_names(&first.guesses.join(", "), &["';' between values", "day first", "decimal commas"]);
         lake.lose_catalog().await;
         lake.recover().await;
-        deliver(&lake, "d;n\n03/04/2012;1.200\n", |_| {}).await.unwrap();
-        let turned = deliver(&lake, "d;n\n04/23/2012;1\n", |_| {}).await.unwrap();
+        deliver(lake, "d;n\n03/04/2012;1.200\n", |_| {}).await.unwrap();
+        let turned = deliver(lake, "d;n\n04/23/2012;1\n", |_| {}).await.unwrap();
         assert_names(&turned.warnings[0], &["mdy", "were dmy"]);
         assert_eq!(lake.sql("FROM t ORDER BY d").await, "2012-04-03 1200.0|2012-04-13 1.5|2012-04-23 1.0");
         let hash = lake.sql("SELECT encode(sha256('d;n\n13/04/2012;1,5\n'), 'hex')").await;

@@ -44,31 +44,37 @@ on_both_catalogs! {
             (it.raw, it.read.date_format) = (true, Some("dmy".into()));
             it.read.types = vec![("zip".into(), depot_core::Type::Int64)];
         };
-        load_with(&lake, &[("a.csv", content)], said).await.unwrap();
+        load_with(lake, &[("a.csv", content)], said).await.unwrap();
         assert_eq!(lake.sql("SELECT zip, day FROM t").await, "501 2020-04-03|502 2020-04-05");
-        assert_eq!(exported(&lake, "t", "packed.gz", "packed.gz").await.unwrap()[..2], [0x1f, 0x8b]);
+        assert_eq!(exported(lake, "t", "packed.gz", "packed.gz").await.unwrap()[..2], [0x1f, 0x8b]);
+    }
+
+    async fn a_later_file_widens_a_column_that_would_change_its_values(lake) {
+        deliver(lake, &[("a.csv", b"id,z\n1,5\n")], Mode::Create).await;
+        deliver(lake, &[("b.csv", b"id,z\n2,007\n")], Mode::Append).await;
+        assert_eq!(lake.sql("SELECT z FROM t").await, "5|007");
     }
 
     async fn files_come_back_whole_and_are_stored_once(lake) {
         let (model, other) = (noise(3 << 20, 1), noise(2 << 20, 2));
         let longer = [&model[..], b"more"].concat();
-        deliver(&lake, &[("m/a.bin", &model), ("m/copy/a.bin", &model), ("m/b.bin", &other), ("m/empty", b"")], Mode::Create).await;
-        let change = deliver(&lake, &[("m/a.bin", &longer), ("m/b.bin", &other)], Mode::Append).await.committed.datasets.remove(0);
-        assert_eq!((change.added, change.changed, change.removed, stored_megabytes(&lake).await), (0, 1, 0, 5));
-        assert!(!deliver(&lake, &[("m/a.bin", &longer)], Mode::Append).await.committed.datasets[0].is_new);
+        deliver(lake, &[("m/a.bin", &model), ("m/copy/a.bin", &model), ("m/b.bin", &other), ("m/empty", b"")], Mode::Create).await;
+        let change = deliver(lake, &[("m/a.bin", &longer), ("m/b.bin", &other)], Mode::Append).await.committed.datasets.remove(0);
+        assert_eq!((change.added, change.changed, change.removed, stored_megabytes(lake).await), (0, 1, 0, 5));
+        assert!(!deliver(lake, &[("m/a.bin", &longer)], Mode::Append).await.committed.datasets[0].is_new);
         let listing = "a.bin 3145732 3145732|b.bin 2097152 2097152|copy/a.bin 3145728 3145728|empty 0 0";
         assert_eq!(lake.sql("SELECT path, size, length(encode(content, 'hex')) / 2 FROM t").await, listing);
-        assert!(exported(&lake, "t@1", "old", "old/a.bin").await.unwrap() == model);
+        assert!(exported(lake, "t@1", "old", "old/a.bin").await.unwrap() == model);
 
-        assert_eq!(deliver(&lake, &[("m/a.bin", &longer)], Mode::Replace).await.committed.datasets[0].removed, 3);
+        assert_eq!(deliver(lake, &[("m/a.bin", &longer)], Mode::Replace).await.committed.datasets[0].removed, 3);
         lake.retain_last("t", 1).await;
         lake.gc().await;
         lake.lake.compact(&name("t"), &CompactOptions::default()).await.unwrap();
         lake.gc().await;
         lake.lose_catalog().await;
         lake.recover().await;
-        assert!(exported(&lake, "t", "back.bin", "back.bin").await.unwrap() == longer);
-        assert_eq!(stored_megabytes(&lake).await, 3);
+        assert!(exported(lake, "t", "back.bin", "back.bin").await.unwrap() == longer);
+        assert_eq!(stored_megabytes(lake).await, 3);
         lake.assert_sound().await;
     }
 }

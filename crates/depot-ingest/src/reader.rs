@@ -35,6 +35,12 @@ pub(crate) enum Layout {
     Typed(Format),
 }
 
+impl Layout {
+    pub fn separator(&self) -> Option<u8> {
+        if let Layout::Grid(grid) = self { grid.separator() } else { None }
+    }
+}
+
 /// What the first pass has found. A column with no name in a grid has an empty one.
 pub(crate) struct Inspected {
     pub layout: Layout,
@@ -162,7 +168,11 @@ pub(crate) fn fitted(batch: &RecordBatch, schema: &Schema, arrow: &SchemaRef) ->
 impl FileRows {
     /// With `columns`, the rows have those, whatever the file has.
     pub(crate) fn of(source: Source, options: &ReadOptions, columns: Option<Arc<Schema>>) -> Result<Self, IngestError> {
-        let target = Target { schema: columns.clone(), is_declared: true, ..Target::default() };
+        Self::for_target(source, options, Target { schema: columns, is_declared: true, ..Target::default() })
+    }
+
+    pub(crate) fn for_target(source: Source, options: &ReadOptions, target: Target) -> Result<Self, IngestError> {
+        let columns = target.schema.clone();
         let plan = Plan::survey(vec![source], options, &target, &mut Notes::default())?;
         let schema = columns.unwrap_or_else(|| Arc::new(plan.schema()));
         if schema.fields.is_empty() {

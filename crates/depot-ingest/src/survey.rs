@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use depot_core::{Schema, Type};
 
-use crate::error::listed;
+use crate::error::{listed, unsettled};
 use crate::limits::{MOST_COLUMNS, TOO_WIDE};
 use crate::names::{places, usable};
 use crate::notes::Notes;
@@ -101,6 +101,18 @@ fn join(
     if all.len() > MOST_COLUMNS { Err(TOO_WIDE.into()) } else { Ok(columns) }
 }
 
+/// Of JSON documents that are one object each, either all are records, or all hold them.
+fn refuse_unlike_documents(files: &[Surveyed]) -> Result<()> {
+    let kind = |is_record| {
+        files.iter().find(|it| matches!(&it.layout, Layout::Json(json) if json.is_one_record() == Some(is_record)))
+    };
+    let Some((whole, holder)) = kind(true).zip(kind(false)) else { return Ok(()) };
+    Err(unsettled(
+        format!("{} has an array of records, and {} has none", holder.source.name, whole.source.name),
+        "name the array with --records KEY, or take each file as one row with --records .",
+    ))
+}
+
 impl Plan {
     pub fn survey(
         sources: Vec<Source>,
@@ -120,14 +132,20 @@ impl Plan {
                 for (_, shape) in columns.iter_mut().filter(|_| !is_one) {
                     shape.each_evidence(&mut |evidence| evidence.name_file(&name));
                 }
+                let mut own = Clues { options, rules: &rules, separator: layout.separator(), marks: 0, orders: 0 };
+                columns.iter_mut().for_each(|(_, shape)| shape.each_evidence(&mut |evidence| own.learn(evidence)));
+                columns.iter_mut().for_each(|(_, shape)| shape.each_evidence(&mut |it| own.judge_alone(it)));
                 Ok((layout, join(&mut shapes, columns, &context, notes)?))
             });
             let (layout, columns) = surveyed.map_err(|error| IngestError::file(&source.name, error))?;
             files.push(Surveyed { source, layout, columns });
         }
         notes.file = None;
-        let separator =
-            files.iter().find_map(|it| if let Layout::Grid(grid) = &it.layout { grid.separator() } else { None });
+        refuse_unlike_documents(&files).map_err(|error| IngestError::file(&all, error))?;
+        let separator = files.iter().find_map(|it| it.layout.separator());
+        if files.iter().filter_map(|it| it.layout.separator()).any(|other| Some(other) != separator) {
+            shapes.iter_mut().for_each(|(_, shape)| shape.each_evidence(&mut |it| it.no_mark |= it.no_mark_alone));
+        }
         let columns = settle(shapes, separator, &context, notes).map_err(|error| IngestError::file(&all, error))?;
         let plan = Self { files, columns, options: options.clone(), rules };
         plan.tell_markers(notes);

@@ -84,7 +84,10 @@ pub(crate) fn inspect(source: &Source, format: Format, options: &ReadOptions) ->
     let schema = open(&source.quiet(), format, options)?.schema;
     let column = |field: &Arc<arrow::datatypes::Field>| {
         let named = arrow::datatypes::Schema::new(vec![field.as_ref().clone().with_name("column")]);
-        let typed = Schema::from_arrow(&named).map_err(|error| format!("{:?}: {error}", field.name()))?.nullable();
+        let unknown = |_| {
+            format!("column {:?} is {}, which Depot cannot store; convert it first", field.name(), field.data_type())
+        };
+        let typed = Schema::from_arrow(&named).map_err(unknown)?.nullable();
         let shape = match typed.fields.into_iter().next().map(|it| it.kind) {
             Some(Type::List(_)) if depot_core::is_untyped(field.data_type()) => Shape::List(Box::default()),
             Some(kind) if !field.data_type().is_null() => Shape::Typed(kind),

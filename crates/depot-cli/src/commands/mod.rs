@@ -6,6 +6,7 @@ use crate::report::Result;
 macro_rules! commands {
     ($($variant:ident => $module:ident),* $(,)?) => {
         #[derive(Debug, clap::Subcommand)]
+        #[expect(clippy::large_enum_variant, reason = "a process has one")]
         pub enum Command {
             $($variant($module::Args)),*
         }

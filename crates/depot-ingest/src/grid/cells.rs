@@ -42,9 +42,9 @@ impl Grid {
         self.rows.iter().map(|place| Row { text: &self.text, cells: &self.cells[place.cells.clone()], place }).collect()
     }
 
-    /// Makes a row of the cells from `first` on, unless all are empty. Says whether it did.
-    pub fn end_row(&mut self, first: usize, place: Place) -> bool {
-        let is_kept = place.fault.is_some() || self.cells[first..].iter().any(|cell| cell.start < cell.end);
+    /// Makes a row of the cells from `first` on, unless it is blank. Says whether it did.
+    pub fn end_row(&mut self, first: usize, place: Place, is_value: bool) -> bool {
+        let is_kept = is_value || place.fault.is_some() || self.cells[first..].iter().any(|cell| cell.start < cell.end);
         if is_kept {
             self.rows.push(Place { cells: first..self.cells.len(), ..place })
         } else {

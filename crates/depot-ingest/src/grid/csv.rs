@@ -140,7 +140,9 @@ impl Dialect {
                 }
             }
             place.text.end = at;
-            is_after_blank = !grid.end_row(first, place);
+            // With one column, that is how a row with no value is told from a blank line.
+            let is_value = self.separator.is_none() && grid.cells.last().is_some_and(|it| it.kind == Kind::Quoted);
+            is_after_blank = !grid.end_row(first, place, is_value);
             (at, line) = (at + 1 + usize::from(bytes[at..].starts_with(b"\r\n")), line + 1);
         }
         grid.text = text + &unescaped;

@@ -8,8 +8,8 @@ use crate::values::{Cell, number};
 use crate::{DecimalMark, ReadOptions};
 
 const LONGEST: usize = 10;
-const LABELS: [&str; 9] =
-    ["total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal", "total général"];
+const LABELS: [&str; 10] =
+    ["all", "total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal", "total général"];
 
 fn is_evident_remark(text: &str) -> bool {
     let is_count = text.starts_with('(') && text.ends_with(')') && text.contains(" row");
@@ -30,12 +30,12 @@ fn remarks(rows: &[Row<'_>], header: &Header) -> usize {
 }
 
 /// Whether some number of a row is the sum of those above it.
-fn has_a_sum(row: Row<'_>, above: &[Row<'_>]) -> bool {
+fn has_a_sum(row: Row<'_>, above: &[Row<'_>], tolerance: f64) -> bool {
     let adds_up = |column: usize, mark| {
         let value = |cell: Cell<'_>| number::read(cell.text, mark, &mut String::new())?.text.parse::<f64>().ok();
         let parts: Vec<f64> = above.iter().filter_map(|it| value(it.cell(column))).collect();
         let is_sum =
-            |total: f64| total != 0.0 && (parts.iter().sum::<f64>() - total).abs() <= total.abs() * 1e-9 + 0.005;
+            |total: f64| total != 0.0 && (parts.iter().sum::<f64>() - total).abs() <= total.abs() * tolerance + 0.005;
         parts.len() > 1 && value(row.cell(column)).is_some_and(is_sum)
     };
     row.filled().any(|(column, _)| adds_up(column, DecimalMark::Point) || adds_up(column, DecimalMark::Comma))
@@ -58,16 +58,23 @@ pub(super) fn end(
         warnings.push(format!("left out the remarks from line {line} on: {text}; --skip-footer 0 keeps them"));
     }
     let Some((last, above)) = rows[..end].split_last().filter(|(_, above)| !above.is_empty()) else { return end };
-    let is_label = |cell: Cell<'_>| LABELS.contains(&cell.text.trim_end_matches(':').to_lowercase().as_str());
+    let is_label = |cell: Cell<'_>| {
+        let text = cell.text.trim_end_matches(':').to_lowercase();
+        LABELS.contains(&text.as_str()) || text.starts_with("total ")
+    };
     let (label, line, text) = (last.filled().find(|it| is_label(it.1)), last.place.line, shown(last.written()));
     let has_gap = (0..header.least)
         .any(|column| last.cell(column).text.is_empty() && above.iter().all(|row| !row.cell(column).text.is_empty()));
     let has_numbers = last.filled().any(|(_, cell)| cell.family() == Some(NUMBER));
     // In some tables each group ends with its total, and those are data.
     let is_alone = |column: usize| above.iter().all(|row| !is_label(row.cell(column)));
-    let is_sum = || is_whole && has_a_sum(*last, above);
+    let is_sum = || is_whole && has_a_sum(*last, above, 1e-9);
+    // The parts may have been rounded.
+    let has_parts =
+        |(column, _): (usize, Cell<'_>)| above.iter().filter(|it| it.cell(column).family() == Some(NUMBER)).count() > 1;
+    let may_be_sum = || !is_whole || !last.filled().any(has_parts) || has_a_sum(*last, above, 0.02);
     match label.map(|it| it.0).filter(|column| has_numbers && is_alone(*column)) {
-        Some(column) if has_gap || family_of(above, column).is_some() || is_sum() => {
+        Some(column) if has_gap && may_be_sum() || family_of(above, column).is_some() || is_sum() => {
             warnings.push(format!("left out line {line} as a row of totals: {text}; --skip-footer 0 keeps it"));
             return end - 1;
         }

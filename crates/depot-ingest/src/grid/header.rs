@@ -9,10 +9,16 @@ use crate::Result;
 use crate::error::shown;
 use crate::notes::Notes;
 use crate::reader::Context;
+use crate::values::evidence::DATE;
 
 /// How far down a header is looked for, and how many rows tell what a column holds.
 const DEEPEST: usize = 50;
 const SAMPLE: usize = 200;
+const UNITS: &str = "unit units count pcs pieces percent pct ppm ppb deg degc degf degrees celsius c f k rad \
+    nm um mm cm m km in inch inches ft mi m2 m3 km2 ha l ml mg g kg t lb lbs oz mol mmol meters metres \
+    ns us ms s sec seconds h hr hours minutes d days yr years yyyy dd hh utc mph kmh knots rpm hz khz mhz \
+    pa hpa kpa mpa bar mbar dbar psi n j kj kcal w kw mw kwh mwh v mv a ma ohm db kb mb gb \
+    usd eur gbp jpy chf cny inr cad aud dollars euros thousands millions";
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Header {
@@ -81,9 +87,13 @@ fn start(rows: &[Row<'_>], known: &HashSet<String>) -> usize {
     let span = used.iter().max().map_or(0, |last| last + 1);
     let is_remark = |row: &Row<'_>| {
         let first = row.filled().next().map_or("", |it| it.1.text);
+        let is_sentence =
+            first.split(' ').count() > 3 && !first.starts_with("# of ") && rows.get(1).is_some_and(|it| is_wordy(*it));
         first.starts_with("```")
             || first.starts_with('#')
-                && (filled(row) < used.len() || row.len() != width || first.starts_with("# ") && width == 1)
+                && (filled(row) < used.len()
+                    || row.len() != width
+                    || first.starts_with("# ") && (width == 1 || is_sentence))
             || first.ends_with(':') && filled(row) <= 2 && rows.iter().any(|it| it.place.is_after_blank)
     };
     // pandas leaves the name of its index out.
@@ -99,6 +109,17 @@ fn start(rows: &[Row<'_>], known: &HashSet<String>) -> usize {
             && is_wordy(**row)
             && rows[..*place].iter().all(|it| filled(it) < filled(row))
     };
+    // Lines of a key and a value, such as a bank puts first, may be as wide as the table.
+    let is_after_facts = |(place, row): &(usize, &Row<'_>)| {
+        let (above, below) = (&rows[..*place], &rows[place + 1..]);
+        let is_new_kind = |column| {
+            family_of(below, column).is_some_and(|it| above.iter().all(|row| row.cell(column).family() != Some(it)))
+        };
+        row.place.is_after_blank
+            && below.first().is_some_and(|next| !next.place.is_after_blank)
+            && (is_full(row) && is_wordy(**row) && is_complete(**row, below) && (0..row.len()).any(is_new_kind))
+    };
+    let is_after_title = |it: &(usize, &Row<'_>)| is_after_title(it) || is_after_facts(it);
     let found = near.iter().position(is_known).or_else(|| Some(near.iter().enumerate().find(is_after_title)?.0));
     let at = found.or_else(|| near.iter().position(is_full)).unwrap_or(0);
     let is_apart = rows[at].place.is_after_blank || rows[..at].iter().all(is_remark);
@@ -131,6 +152,30 @@ fn is_over_types(row: Row<'_>, below: &[Row<'_>]) -> bool {
     is_wordy(row) && row.filled().any(|(column, cell)| !cell.is_blank() && family_of(below, column).is_some())
 }
 
+fn is_known_unit(text: &str) -> bool {
+    let is_listed = |word: &str| UNITS.split(' ').any(|unit| unit.eq_ignore_ascii_case(word));
+    let mut words = text.split(|it: char| !it.is_alphanumeric()).filter(|word| !word.is_empty());
+    text.starts_with(['(', '[']) || text.contains(['%', '°', '$', '€', '£', 'µ', 'μ', '²', '³']) || words.any(is_listed)
+}
+
+/// Whether a row is only a line under the header, as database shells print.
+fn is_rule(row: Row<'_>) -> bool {
+    row.cells().all(|cell| !cell.text.is_empty() && cell.text.bytes().all(|it| matches!(it, b'-' | b'=')))
+        && row.cells().any(|cell| cell.text.len() > 2)
+}
+
+/// Whether a row is R's header, which has no name for the column of row names.
+pub(super) fn lacks_first_name(row: Row<'_>, below: &[Row<'_>]) -> bool {
+    let (mut names, is_quoted) = (HashSet::new(), |it: Row<'_>| it.cell(0).kind == crate::values::Kind::Quoted);
+    let has_a_name =
+        |it: &Row<'_>| (is_quoted(*it) || it.cell(0).family().is_none()) && names.insert(it.cell(0).text.to_owned());
+    !below.is_empty()
+        && (is_quoted(row) || row.written().contains('\t'))
+        && below.iter().all(|it| it.len() == row.len() + 1)
+        && below.iter().any(|it| it.span() > row.len())
+        && below.iter().all(has_a_name)
+}
+
 fn is_units(row: Row<'_>, below: &[Row<'_>]) -> bool {
     let is_unit = |(column, cell): (usize, crate::values::Cell<'_>)| {
         let is_bracketed = cell.text.starts_with(['(', '[']) && cell.text.ends_with([')', ']']);
@@ -140,7 +185,8 @@ fn is_units(row: Row<'_>, below: &[Row<'_>]) -> bool {
             || is_plain && family_of(below, column).is_some()
             || matches!(cell.text.to_lowercase().as_str(), "unit" | "units")
     };
-    row.len() > 1 && is_over_types(row, below) && row.filled().all(is_unit)
+    let known = row.filled().filter(|(_, cell)| cell.is_blank() || is_known_unit(cell.text)).count();
+    row.len() > 1 && is_over_types(row, below) && row.filled().all(is_unit) && known * 2 >= row.filled().count()
 }
 
 pub(super) fn find(all: &[Row<'_>], context: &Context<'_>, notes: &mut Notes) -> Result<Header> {
@@ -165,8 +211,11 @@ pub(super) fn find(all: &[Row<'_>], context: &Context<'_>, notes: &mut Notes) ->
     if options.header_rows.is_none() && count == 1 {
         let second =
             below.split_first().filter(|(second, rest)| is_over_types(**second, rest) && !second.place.is_after_blank);
+        // pandas leaves the name of its index out.
+        let is_indexed = !has_twins(row) && row.len() > 2 && row.cells().skip(1).all(|cell| !cell.text.is_empty());
         match second {
-            Some((second, rest)) if !is_complete(row, below) && is_complete(*second, rest) => at += 1,
+            _ if below.first().is_some_and(|it| is_rule(*it)) => units = below.first().copied(),
+            Some((second, rest)) if !is_complete(row, below) && !is_indexed && is_complete(*second, rest) => at += 1,
             Some((second, rest))
                 if is_units(*second, rest)
                     && row.filled().count() >= second.filled().count()
@@ -187,12 +236,34 @@ pub(super) fn find(all: &[Row<'_>], context: &Context<'_>, notes: &mut Notes) ->
             _ if at > 0 && !row.place.is_after_blank && has_twins(row) && rows[at - 1].span() > 1 => {
                 (at, count) = (at - 1, 2)
             }
+            _ if row.len() <= 3
+                && row
+                    .filled()
+                    .any(|(column, cell)| cell.family() == Some(DATE) && family_of(below, column).is_none()) =>
+            {
+                notes
+                    .warn(format!("line {0} is taken as the header; if it is a title, use --skip {0}", row.place.line));
+            }
             _ => {}
+        }
+        // Under columns of several levels, pandas gives the names of its index a row of their own.
+        let is_unnamed = |column: usize| rows[at..at + count].iter().all(|it| it.cell(column).text.is_empty());
+        let has_upper = count > 1 || at > 0 && !rows[at].place.is_after_blank && rows[at - 1].cell(0).text.is_empty();
+        if has_upper
+            && units.is_none()
+            && rows.get(at + count).is_some_and(|it| is_wordy(*it) && (0..it.span()).all(is_unnamed))
+        {
+            (at, count) = (at + count - 2, 3);
         }
     }
     tell(&rows[..at], (count, options.header_rows.is_none()), units, notes);
     let width = rows[at..at + count.max(1)].iter().map(Row::len).max().unwrap_or(0);
     let mut names = joined(&rows[at..at + count], width);
+    if count == 1 && lacks_first_name(rows[at], &rows[at + 1..]) {
+        notes
+            .warn("the header has one name fewer than the rows have values, so the first column is taken as row names");
+        names.insert(0, String::new());
+    }
     if let Some(first) = names.first_mut().filter(|it| {
         it.starts_with("# ")
             && width > 1
@@ -230,7 +301,7 @@ fn tell(above: &[Row<'_>], (count, is_guess): (usize, bool), units: Option<Row<'
             shown(first.written())
         )),
     }
-    if let Some(row) = units {
+    if let Some(row) = units.filter(|row| !is_rule(*row)) {
         let (line, text) = (row.place.line, shown(row.written()));
         notes.warn(format!("left out line {line} as a row of units: {text}; --header-rows 1 keeps it"));
     }
@@ -238,7 +309,9 @@ fn tell(above: &[Row<'_>], (count, is_guess): (usize, bool), units: Option<Row<'
         (0, true) => {
             notes.warn("the first row looks like data, so there is no header; if it is one, use --header-rows 1")
         }
-        (2, true) => notes.warn("the header has two rows, which were joined; --header-rows 1 takes only the first"),
+        (2.., true) => {
+            notes.warn(format!("the header has {count} rows, which were joined; --header-rows 1 takes only the first"))
+        }
         _ => {}
     }
     if count == 0 {

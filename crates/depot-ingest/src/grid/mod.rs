@@ -89,6 +89,12 @@ impl Layout {
     ) -> (Vec<Row<'a>>, Vec<BadRow>) {
         let (header, mut rows, mut bad) = (&self.header, block.cells.all(), Vec::new());
         rows.retain(|row| row.place.line >= header.first_line);
+        if let Some(row) = rows.iter().skip(1).find(|row| header.names.len() == 1 && row.place.is_after_blank) {
+            warnings.push(format!(
+                "left out blank lines, as above line {}; a missing value is written \"\"",
+                row.place.line
+            ));
+        }
         if block.is_last {
             rows.truncate(footer::end(&rows, header, block.is_first, options, warnings));
         }
@@ -150,6 +156,12 @@ pub(crate) fn inspect(
     first.split();
     let layout =
         Layout { header: header::find(first.cells.all().get(skipped..).unwrap_or_default(), context, notes)?, origin };
+
+    if let Origin::Sheet(sheet) = &layout.origin
+        && let Some(line) = Workbook::open(source, options)?.merged_down(sheet, layout.header.first_line)
+    {
+        notes.warn(format!("cells are merged over several rows, as on line {line}; only the first row has the value"));
+    }
 
     let is_typed = |name: &String| {
         let declared = options.types.iter().find(|it| it.0.eq_ignore_ascii_case(name)).map(|it| &it.1);

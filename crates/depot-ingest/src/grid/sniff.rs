@@ -2,7 +2,7 @@
 
 use super::cells::Row;
 use super::csv::Dialect;
-use super::header::{family_of, usual_width};
+use super::header::{family_of, lacks_first_name, usual_width};
 use crate::decode::lines;
 use crate::{Format, ReadOptions};
 
@@ -25,6 +25,17 @@ pub(super) fn declared(text: &str) -> Option<u8> {
 
 /// How many rows have the usual number of cells, if the text is a table with this dialect.
 fn score(rows: &[Row<'_>], separator: u8, is_named: bool) -> Option<usize> {
+    if rows.split_first().is_some_and(|(header, below)| header.len() > 1 && lacks_first_name(*header, below)) {
+        return Some(rows.len());
+    }
+    // A log writes its milliseconds after a comma.
+    let is_logged = |row: &Row<'_>| {
+        row.cell(0).text.contains(':')
+            && matches!(row.cell(1).text.as_bytes(), [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b' ', ..])
+    };
+    if separator == b',' && !is_named && rows.first().is_some_and(is_logged) {
+        return None;
+    }
     let split: Vec<Row<'_>> = rows.iter().filter(|row| row.len() > 1).copied().collect();
     let width = usual_width(&split)?;
     let first = rows.iter().position(|row| row.len() > 1)?;
@@ -44,6 +55,7 @@ fn score(rows: &[Row<'_>], separator: u8, is_named: bool) -> Option<usize> {
             is_regular
                 && has_types()
                 && split[0].len() == width
+                && !split[0].cell(1).text.contains(':')
                 && rows.iter().any(|it| it.cells().all(|it| it.text.len() < 40))
         }
         b'^' | 0x01 | 0x1f => is_regular,

@@ -12,7 +12,7 @@ use crate::limits::{BATCH_BYTES, LARGEST_WORKBOOK_PART, MOST_COLUMNS, TOO_WIDE};
 use crate::notes::Notes;
 use crate::parallel::Sink;
 use crate::source::Source;
-use crate::values::Kind;
+use crate::values::{Kind, number};
 use crate::{ReadOptions, Result};
 
 pub(super) struct Workbook(Xlsx<BufReader<File>>);
@@ -55,9 +55,25 @@ fn write_moment(text: &mut String, moment: &ExcelDateTime, format: &str) -> std:
     if clock % 1000 == 0 { Ok(()) } else { write!(text, ".{:03}", clock % 1000) }
 }
 
+/// A whole number under a format such as `00000-0000`.
+fn as_code(number: f64, format: &str) -> Option<String> {
+    if !format.starts_with('0') || !format.contains('-') || number.fract() != 0.0 || number < 0.0 {
+        return None;
+    }
+    let pattern = Some(format.replace(['\\', '"'], "")).filter(|it| it.bytes().all(|it| matches!(it, b'0' | b'-')))?;
+    let width = pattern.matches('0').count().min(40);
+    let digits = Some(format!("{number:0width$}")).filter(|digits| digits.len() == width)?;
+    let mut digits = digits.chars();
+    pattern.chars().map(|it| if it == '0' { digits.next() } else { Some(it) }).collect()
+}
+
 fn write_value(text: &mut String, value: &DataRef<'_>, format: &str) -> Result<Kind, std::fmt::Error> {
     let mut words = |it: &str| match format {
         "@" => text.write_str(it).map(|()| Kind::Text),
+        // As a number, `1.10` would be the same as `1.1`.
+        _ if number::plain(it).is_some_and(|number| number.has_exponent || number.scale > 0 && it.ends_with('0')) => {
+            text.write_str(it).map(|()| Kind::Text)
+        }
         _ => text.write_str(it.trim_matches(' ')).map(|()| Kind::Bare),
     };
     match value {
@@ -67,6 +83,7 @@ fn write_value(text: &mut String, value: &DataRef<'_>, format: &str) -> Result<K
         DataRef::Float(it) if format.len() > 1 && format.bytes().all(|it| it == b'0') && it.fract() == 0.0 => {
             write!(text, "{it:0width$}", width = format.len().min(40)).map(|()| Kind::Literal)
         }
+        DataRef::Float(it) if let Some(code) = as_code(*it, format) => text.write_str(&code).map(|()| Kind::Text),
         DataRef::Float(it) if *it == 0.0 || (1e-5..1e15).contains(&it.abs()) => {
             write!(text, "{it}").map(|()| Kind::Literal)
         }
@@ -107,7 +124,7 @@ impl Workbook {
             let last = row.as_ref().map_or(0, |it| it.line);
             if let Some(mut place) = row.take_if(|it| Some(it.line) != line) {
                 (place.text.end, width) = (grid.text.len(), width.max(grid.cells.len() - place.cells.start));
-                grid.end_row(place.cells.start, place);
+                grid.end_row(place.cells.start, place, false);
                 let size = grid.text.len() + 2 * width * grid.rows.len();
                 if size > BATCH_BYTES / 8 && held.take().is_some_and(|it| !sink((it, false))) {
                     return Ok(());
@@ -140,6 +157,12 @@ impl Workbook {
         }
         sink((joined(held.unwrap_or_default(), padded(grid, width)), true));
         Ok(())
+    }
+
+    /// The first row, from `line` on, whose cell is merged with those below it.
+    pub fn merged_down(&mut self, sheet: &str, line: u64) -> Option<u64> {
+        let tall = self.0.merge_cells_by_sheet_name(sheet).ok()?.into_iter().filter(|it| it.start.0 < it.end.0);
+        tall.map(|it| u64::from(it.start.0) + 1).filter(|start| *start >= line).min()
     }
 
     /// The sheet that is asked for, or else the first that is a table of some size.

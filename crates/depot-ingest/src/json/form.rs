@@ -1,6 +1,7 @@
 //! Where the records of a JSON file are.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::scan::Scanner;
@@ -23,6 +24,8 @@ pub(super) enum Form {
     Lines,
     /// In the array under these keys of each top-level value. With no keys, an object is a record too.
     Under(Vec<String>),
+    /// The file is one object, which is the record.
+    Whole,
     /// The file is small and has its data by column or the like. These are its records.
     Turned(Arc<[String]>),
 }
@@ -37,6 +40,7 @@ impl Form {
         while scanner.peek()?.is_some() {
             let goes_on = match self {
                 Form::Under(keys) => under(scanner, keys, each)? && scanner.takes(b',').map(|_| true)?,
+                Form::Whole => under(scanner, &[], each)?,
                 _ => scanner.line().map(|(text, line)| each(text, line))?,
             };
             if !goes_on {
@@ -63,12 +67,18 @@ fn under(scanner: &mut Scanner, keys: &[String], each: &mut dyn FnMut(&str, u64)
     if is_found { Ok(goes_on) } else { Err(format!("line {line}: there is no key {wanted:?}").into()) }
 }
 
-/// Passes a value, and notes the keys of the arrays of objects in it.
-fn look(scanner: &mut Scanner, keys: &mut Vec<String>, found: &mut Vec<Vec<String>>) -> Result<bool> {
+/// Passes a value, and notes the keys of the arrays of objects in it, and whether it has an id.
+fn look(
+    scanner: &mut Scanner,
+    keys: &mut Vec<String>,
+    found: &mut Vec<Vec<String>>,
+    has_id: &mut bool,
+) -> Result<bool> {
+    *has_id |= matches!(keys.as_slice(), [key] if ["id", "_id", "uuid"].contains(&key.to_lowercase().as_str()));
     match scanner.peek()? {
         Some(b'{') if keys.len() < DEEPEST => scanner.enter(|it, key| {
             keys.extend(key);
-            look(it, keys, found).inspect(|_| drop(keys.pop()))
+            look(it, keys, found, has_id).inspect(|_| drop(keys.pop()))
         }),
         Some(b'[') => {
             let mut has_objects = None;
@@ -102,15 +112,38 @@ fn zipped<'a>(names: &Value<'a>, rows: &[Value<'a>]) -> Option<Vec<Value<'a>>> {
     rows.iter().map(record).collect()
 }
 
+/// The records with pandas's labels for them, unless those only count from 0.
+fn indexed<'a>(mut records: Vec<Value<'a>>, labels: &[Value<'a>]) -> Vec<Value<'a>> {
+    if labels.iter().zip(0_u64..).any(|(label, place)| label.cell().is_none_or(|it| it.text != place.to_string())) {
+        for (record, label) in records.iter_mut().zip(labels) {
+            let name = if record.get("index").is_some() { "level_0" } else { "index" };
+            if let Value::Object(members) = record {
+                members.insert(0, (name.into(), label.clone()));
+            }
+        }
+    }
+    records
+}
+
+fn of_arrays<'a>(rows: &[Value<'a>]) -> Option<(Vec<Value<'a>>, &'static str)> {
+    if let [Value::Object(_), Value::Array(records)] = rows {
+        return Some((records.clone(), "the records of the inner array, and nothing beside them"));
+    }
+    let numbered = (1..=items(rows.first()?)?.len()).map(|place| Value::Text(format!("column{place}").into()));
+    let named = zipped(&rows[0], &rows[1..]).map(|records| (records, "arrays under a header"));
+    named.or_else(|| Some((zipped(&Value::Array(numbered.collect()), rows)?, "arrays with no header")))
+}
+
 /// The records of a document that has them as arrays, by column, or by key, as pandas writes them.
 fn turned<'a>(document: &Value<'a>) -> Option<(Vec<Value<'a>>, &'static str)> {
     let members = match document {
-        Value::Array(rows) => return Some((zipped(rows.first()?, &rows[1..])?, "arrays under a header")),
+        Value::Array(rows) => return of_arrays(rows),
         Value::Object(members) => members,
         _ => return None,
     };
     if let Some((names, rows)) = document.get("columns").zip(document.get("data").and_then(items)) {
-        return Some((zipped(names, rows)?, "arrays under a header"));
+        let labels = document.get("index").and_then(items).unwrap_or_default();
+        return Some((indexed(zipped(names, rows)?, labels), "arrays under a header"));
     }
     let parts = |value: &Value<'a>| match value {
         Value::Array(items) if items.iter().all(|it| it.cell().is_some()) => {
@@ -123,11 +156,19 @@ fn turned<'a>(document: &Value<'a>) -> Option<(Vec<Value<'a>>, &'static str)> {
     let first = all.first().filter(|first| {
         !first.is_empty() && all.iter().all(|it| it.iter().map(|it| &it.0).eq(first.iter().map(|it| &it.0)))
     })?;
-    if first.iter().all(|it| it.0.parse::<u64>().is_ok()) {
+    // A column has values of one kind.
+    let is_even = |values: &mut dyn Iterator<Item = &Value<'a>>| {
+        values.filter(|it| **it != Value::Null).map(std::mem::discriminant).collect::<HashSet<_>>().len() < 2
+    };
+    let are_columns = all.iter().all(|own| is_even(&mut own.iter().map(|it| &it.1)));
+    let are_records = (0..first.len()).all(|place| is_even(&mut all.iter().map(|own| &own[place].1)));
+    if first.iter().all(|it| it.0.parse::<u64>().is_ok()) || are_columns && !are_records {
         let record = |row: usize| {
             Value::Object(members.iter().zip(&all).map(|(it, values)| (it.0.clone(), values[row].1.clone())).collect())
         };
-        return Some(((0..first.len()).map(record).collect(), "JSON by column"));
+        let is_keyed = matches!(members[0].1, Value::Object(_));
+        let labels: Vec<_> = first.iter().filter(|_| is_keyed).map(|it| Value::Text(it.0.clone())).collect();
+        return Some((indexed((0..first.len()).map(record).collect(), &labels), "JSON by column"));
     }
     let record = |((key, _), own): (&(Cow<'a, str>, _), &Vec<_>)| {
         Value::Object([vec![("key".into(), Value::Text(key.clone()))], own.clone()].concat())
@@ -154,13 +195,14 @@ pub(super) fn find(source: &Source, format: Format, context: &Context<'_>, notes
     }
     let mut scanner = Scanner::new(Text::open(&source.quiet(), options)?);
     if scanner.takes(b'[')? {
-        return Ok((scanner.peek()? == Some(b'['))
-            .then(|| turn(source, options, notes))
-            .flatten()
-            .unwrap_or(keys(".")));
+        let mut has_array = || -> Result<bool> {
+            Ok(scanner.peek()? == Some(b'[')
+                || scanner.skip(0)? && scanner.takes(b',')? && scanner.peek()? == Some(b'['))
+        };
+        return Ok(has_array().unwrap_or(false).then(|| turn(source, options, notes)).flatten().unwrap_or(keys(".")));
     }
-    let (first, mut found) = (scanner.line, Vec::new());
-    let is_one_line = match look(&mut scanner, &mut Vec::new(), &mut found) {
+    let (first, mut found, mut has_id) = (scanner.line, Vec::new(), false);
+    let is_one_line = match look(&mut scanner, &mut Vec::new(), &mut found, &mut has_id) {
         Err(_) if format == Format::JsonLines => return Ok(Form::Lines),
         outcome => outcome.map(|_| scanner.line == first)?,
     };
@@ -169,11 +211,15 @@ pub(super) fn find(source: &Source, format: Format, context: &Context<'_>, notes
     }
     found.retain(|keys| context.target.kind(&keys[0]).is_none());
     let is_earlier = |keys: &&Vec<String>| options.recalled("records") == Some(&keys.join("."));
+    // A document with an id is a thing itself, and its arrays are its parts.
+    found.retain(|keys| {
+        !has_id || is_earlier(&keys) || keys.last().is_some_and(|it| it != "items" && USUAL_KEYS.contains(&it.as_str()))
+    });
     let usual: Vec<_> =
         found.iter().filter(|keys| keys.last().is_some_and(|it| USUAL_KEYS.contains(&it.as_str()))).collect();
     let chosen = match (found.iter().find(is_earlier), found.as_slice(), usual.as_slice()) {
         (Some(keys), ..) | (_, [keys], _) | (_, _, &[keys]) => keys,
-        (_, [], _) => return Ok(turn(source, options, notes).unwrap_or(keys("."))),
+        (_, [], _) => return Ok(turn(source, options, notes).unwrap_or(Form::Whole)),
         _ => {
             let message = format!("it has several arrays of records: {}", listed(found.iter().map(|it| it.join("."))));
             return Err(unsettled(

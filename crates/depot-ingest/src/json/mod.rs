@@ -33,6 +33,17 @@ pub(crate) struct Layout {
     keys: Vec<String>,
 }
 
+impl Layout {
+    /// For a document of one object, whether that was taken as a record itself.
+    pub fn is_one_record(&self) -> Option<bool> {
+        match &self.form {
+            Form::Whole => Some(true),
+            Form::Under(keys) if !keys.is_empty() => Some(false),
+            _ => None,
+        }
+    }
+}
+
 /// The text of some records, and the place and the line of each.
 #[derive(Default)]
 struct Block {

@@ -19,7 +19,7 @@ use crate::{Format, IngestError, IngestOptions, Ingested, Mode, ReadOptions, Res
 async fn fit(sources: &[Source], read: &ReadOptions, columns: &[Field], notes: &mut Notes) -> bool {
     let (schema, mut own) = (Arc::new(Schema::new(columns.to_vec())), notes.clone());
     let target = Target { schema: Some(schema.clone()), ..Target::default() };
-    if !survey(sources.to_vec(), read.clone(), target, &mut own)
+    if !survey(sources.to_vec(), read.clone(), target.clone(), &mut own)
         .await
         .is_ok_and(|it| new_fields(&it, &schema).is_empty())
     {
@@ -28,7 +28,7 @@ async fn fit(sources: &[Source], read: &ReadOptions, columns: &[Field], notes: &
     let (sources, stored) = (sources.to_vec(), ReadOptions::of_raw(&reading(read, &own)));
     let verify = move || {
         let rows = |source: Source| {
-            FileRows::of(source.quiet(), &stored, Some(schema.clone()))?.try_for_each(|it| it.map(drop))
+            FileRows::for_target(source.quiet(), &stored, target.clone())?.try_for_each(|it| it.map(drop))
         };
         Ok(sources.into_iter().try_for_each(rows)?)
     };

@@ -69,6 +69,8 @@ pub(crate) struct Evidence {
     /// By [`DecimalMark`], and by [`Order`](moment::Order).
     pub no_mark: u8,
     pub no_order: u8,
+    /// The marks that some file would not have by itself. They count where the files have different separators.
+    pub no_mark_alone: u8,
     pub seen: u32,
     pub numbers: [Numbers; 2],
     /// A bit for each spelling of a boolean, and for each marker.
@@ -212,6 +214,7 @@ impl Evidence {
         self.no_family |= later.no_family;
         self.no_mark |= later.no_mark;
         self.no_order |= later.no_order;
+        self.no_mark_alone |= later.no_mark_alone;
         self.seen |= later.seen;
         self.booleans |= later.booleans;
         self.markers |= later.markers;

@@ -7,9 +7,9 @@ use crate::DecimalMark;
 pub(crate) enum Doubt {
     /// `+44` or `12E3`, unless its column has fractions or negative numbers.
     Code,
-    /// `(1)`, `1.` or `555 123 456`, unless its column has plainer numbers.
+    /// `(1)`, `1.`, `555 123 456` or `192.168.100.200`, unless its column has plainer numbers.
     Label,
-    /// `192.168.100.200`, unless its file has decimal commas.
+    /// `1.200.300`, unless its file has decimal commas.
     Dotted,
 }
 
@@ -101,6 +101,7 @@ pub(crate) fn read<'a>(text: &'a str, mark: DecimalMark, buffer: &'a mut String)
             doubt = match gap {
                 _ if whole.starts_with('0') => return None,
                 ' ' => doubt.or(Some(Doubt::Label)),
+                '.' if rest.is_empty() && whole.parse::<std::net::Ipv4Addr>().is_ok() => Some(Doubt::Label),
                 '.' if rest.is_empty() => Some(Doubt::Dotted),
                 _ => doubt,
             };

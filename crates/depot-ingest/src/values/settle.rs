@@ -13,6 +13,8 @@ use crate::notes::Notes;
 use crate::{DecimalMark, ReadOptions, Result};
 
 const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
+/// The key under which the separator that went with a decimal mark is remembered.
+const SEPARATOR: &str = "decimal:separator";
 
 /// How the values of one column are read.
 #[derive(Debug, Clone, Copy, Default)]
@@ -112,8 +114,21 @@ impl Clues<'_> {
         }
     }
 
+    /// Notes how the one file that these clues are from reads a column.
+    pub fn judge_alone(&self, evidence: &mut Evidence) {
+        if let (Some(_), Ok(mark)) = (&evidence.unclear_number, self.mark("", evidence)) {
+            evidence.no_mark_alone = 3 & !(1 << mark as u8);
+        }
+    }
+
+    fn separator_text(&self) -> String {
+        self.separator.map(char::from).into_iter().collect()
+    }
+
+    /// A file with another separator was saved with other customs.
     fn earlier_mark(&self) -> Option<DecimalMark> {
-        self.options.recalled("decimal").map(|it| MARKS[usize::from(it == ",")])
+        let is_alike = self.options.recalled(SEPARATOR).is_none_or(|earlier| earlier == self.separator_text());
+        self.options.recalled("decimal").filter(|_| is_alike).map(|it| MARKS[usize::from(it == ",")])
     }
 
     fn mark(&self, name: &str, evidence: &Evidence) -> Result<DecimalMark> {
@@ -205,6 +220,16 @@ impl Clues<'_> {
         } else if is_dated(&kind) {
             style.order = self.order(name, evidence)?;
             self.tell_order(name, evidence, style.order, notes);
+            let has = |bits: u32| evidence.seen & bits == bits;
+            match kind {
+                Type::Timestamp | Type::TimestampNs if has(seen::ZONED) => {
+                    notes.warn(format!("{name:?} has no zone, so its values with one are stored as UTC"));
+                }
+                Type::TimestampTz | Type::TimestampTzNs if has(seen::UNZONED) => {
+                    notes.warn(format!("the values of {name:?} that have no zone are taken to be in UTC"));
+                }
+                _ => {}
+            }
         }
         if wanted.is_none() {
             warn_of_near_miss(name, evidence, &kind, notes);
@@ -219,6 +244,7 @@ impl Clues<'_> {
             _ => {}
         }
         notes.remember("decimal", if mark == DecimalMark::Comma { "," } else { "." });
+        notes.remember(SEPARATOR, self.separator_text());
     }
 
     fn tell_order(&self, name: &str, evidence: &Evidence, order: Order, notes: &mut Notes) {

@@ -34,6 +34,16 @@ fn a_workbook_is_read_as_it_looks() {
 }
 
 #[test]
+fn a_workbook_keeps_the_digits_that_a_number_would_lose() {
+    let mut workbook = Workbook::new();
+    let sheet = workbook.add_worksheet().write_row(0, 0, ["release", "n", "zip"]).unwrap();
+    sheet.write_row(1, 0, ["1.10", "12"]).unwrap().write_row(2, 0, ["1.1", "2.5"]).unwrap();
+    sheet.write_number_with_format(1, 2, 5_011_234, &Format::new().set_num_format("00000\\-0000")).unwrap();
+    let wanted = "release VARCHAR, n DOUBLE, zip VARCHAR: 1.10 12.0 00501-1234|1.1 2.5 NULL";
+    assert_eq!(table("a.xlsx", workbook.save_to_buffer().unwrap()), wanted);
+}
+
+#[test]
 fn avro_is_read_whole_or_not_at_all() {
     let batch = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![1, 2])) as ArrayRef)]).unwrap();
     let mut writer = arrow_avro::writer::AvroWriter::new(Vec::new(), batch.schema().as_ref().clone()).unwrap();

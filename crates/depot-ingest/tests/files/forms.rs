@@ -42,6 +42,9 @@ fn every_form_of_text_gives_the_clean_table() {
         format!("{plain}Total,,1275.75,1235\n"),
         format!("{plain}\nSource: the till\nAll rights reserved\n"),
         plain.replace("Ann", &format!("{HEADER}Ann")),
+        format!("{HEADER}----,---,-----,-\n{BODY}"),
+        format!("{plain}All,,1275.75,1235\n"),
+        format!("{plain}Total sales,,1276,1235\n"),
         "name;day;price;n\nZoë;03.01.2012;1.239,50;1.200\nAnn;16.04.2012;36,25;35\n".into(),
         "name;day;price;n\nZoë;3 January 2012;1\u{a0}239,5 €;1\u{202f}200\nAnn;16-Apr-12;36,25 €;35\n".into(),
         "name,day,price,n\nZoë,\"Tue, Jan 3rd, 2012\",\"$1,239.50\",\"1,200\"\nAnn,4/16/2012,$36.25,35\n"
@@ -107,6 +110,14 @@ fn what_only_looks_like_decoration_is_data() {
         ("a,b\n\"C:\\\",\" two\r\nlines \"\n", "a VARCHAR, b VARCHAR: C:\\  two\r\nlines "),
         ("a,b\nx,1\n\"\",2\n,3\n", "a VARCHAR, b BIGINT: x 1| 2|NULL 3"),
         ("zip,n\n=\"00501\",1\n", "zip VARCHAR, n BIGINT: 00501 1"),
+        ("ticket,seat\nA5,12B\n1001,14\n1002,15\n", "ticket VARCHAR, seat VARCHAR: A5 12B|1001 14|1002 15"),
+        (
+            ",who,n\nr1,Al,absent\nr2,Bo,2\nr3,Cy,3\n",
+            "column1 VARCHAR, who VARCHAR, n VARCHAR: r1 Al absent|r2 Bo 2|r3 Cy 3",
+        ),
+        ("co,n,s\nShell,10,a\nBP,20,c\nTotal,5,\n", "co VARCHAR, n BIGINT, s VARCHAR: Shell 10 a|BP 20 c|Total 5 NULL"),
+        ("x\n1.5\n\"\"\n3.5\n", "x DOUBLE: 1.5|NULL|3.5"),
+        ("n;ip\n1,5;192.168.100.200\n", "n DOUBLE, ip VARCHAR: 1.5 192.168.100.200"),
         ("a,b\n", "a VARCHAR, b VARCHAR: "),
     ];
     all_equal(cases.map(|(content, wanted)| (table("a.csv", content), wanted)));
@@ -145,4 +156,40 @@ fn what_is_beyond_the_limits_is_refused() {
     assert_refused(&table("a.log.zst", frame(b'x').repeat(70)), &["64 MiB"]);
     let magic = zstd::encode_all(&b"PAR1\x15"[..], 1).unwrap();
     assert_refused(&table("a.zst", [magic, frame(0).repeat(300)].concat()), &["--max-expansion"]);
+}
+
+#[test]
+fn what_other_programs_write_by_default_is_read() {
+    let cases = [
+        ("a.tsv", "a\tb\ng1\t1.5\t3\ng2\t2\t4\n", "column1 VARCHAR, a DOUBLE, b BIGINT: g1 1.5 3|g2 2.0 4"),
+        ("a.txt", "\"a\" \"b\"\n\"g1\" 1 3\n\"g2\" 2 4\n", "column1 VARCHAR, a BIGINT, b BIGINT: g1 1 3|g2 2 4"),
+        (
+            "a.csv",
+            ",x,x,y\n,min,max,sum\nk,,,\na,1,2,3\nb,4,5,6\n",
+            "k VARCHAR, x min BIGINT, x max BIGINT, y sum BIGINT: a 1 2 3|b 4 5 6",
+        ),
+        (
+            "a.csv",
+            ",x,,y\n,min,max,sum\nk,,,\na,1,2,3\nb,4,5,6\n",
+            "k VARCHAR, x min BIGINT, x max BIGINT, y sum BIGINT: a 1 2 3|b 4 5 6",
+        ),
+        ("a.csv", "# made by x, v2\nname,city\nAl,Paris\n", "name VARCHAR, city VARCHAR: Al Paris"),
+        (
+            "a.csv",
+            "Konto;DE1\nZeit;Mai\n\nTag;Betrag\n13.05.2024;1,5\n14.05.2024;2\n",
+            "Tag DATE, Betrag DOUBLE: 2024-05-13 1.5|2024-05-14 2.0",
+        ),
+        (
+            "a.txt",
+            "2024-01-01 10:00:00,123 INFO up\n2024-01-01 10:00:01,456 INFO on\n",
+            "line VARCHAR: 2024-01-01 10:00:00,123 INFO up|2024-01-01 10:00:01,456 INFO on",
+        ),
+        ("a.json", r#"{"p":{"2019":1,"2020":2}}"#, "index VARCHAR, p BIGINT: 2019 1|2020 2"),
+        ("a.json", r#"{"p":{"A":1,"B":2},"q":{"A":"a","B":"b"}}"#, "index VARCHAR, p BIGINT, q VARCHAR: A 1 a|B 2 b"),
+        ("a.json", r#"{"columns":["p"],"index":["x","y"],"data":[[1],[2]]}"#, "index VARCHAR, p BIGINT: x 1|y 2"),
+        ("a.json", r#"[["a",1],["b",2]]"#, "column1 VARCHAR, column2 BIGINT: a 1|b 2"),
+        ("a.json", r#"[{"page":1},[{"n":1},{"n":2}]]"#, "n BIGINT: 1|2"),
+        ("a.json", r#"{"id":1,"tags":[{"t":"x"}]}"#, r#"id BIGINT, tags STRUCT<t VARCHAR>[]: 1 [{"t":"x"}]"#),
+    ];
+    all_equal(cases.map(|(name, content, wanted)| (table(name, content), wanted)));
 }

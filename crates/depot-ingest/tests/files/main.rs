@@ -14,7 +14,9 @@ use depot_core::Schema;
 use depot_ingest::{ReadOptions, cell_texts, read_file};
 
 /// The columns with their types, and the rows; or the whole error with its hint.
-fn read_path(path: &Path, options: &ReadOptions) -> Result<(String, Vec<Vec<Option<String>>>), String> {
+type Outcome = Result<(String, Vec<Vec<Option<String>>>), String>;
+
+fn read_path(path: &Path, options: &ReadOptions) -> Outcome {
     let explain =
         |error: depot_ingest::IngestError| format!("{} {}", depot_core::describe(&error), error.hint().unwrap_or(""));
     let (batches, mut rows) = (read_file(path, options).map_err(explain)?, Vec::new());
@@ -29,11 +31,7 @@ fn read_path(path: &Path, options: &ReadOptions) -> Result<(String, Vec<Vec<Opti
     Ok((fields.iter().map(|it| format!("{} {}", it.name, it.kind)).collect::<Vec<_>>().join(", "), rows))
 }
 
-fn rows(
-    name: &str,
-    content: impl AsRef<[u8]>,
-    options: &ReadOptions,
-) -> Result<(String, Vec<Vec<Option<String>>>), String> {
+fn rows(name: &str, content: impl AsRef<[u8]>, options: &ReadOptions) -> Outcome {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(name), content).unwrap();
     read_path(&folder.path().join(name), options)
