@@ -13,8 +13,22 @@ CREATE TABLE depot_claims (
     version BIGINT NOT NULL,
     lease   BIGINT NOT NULL,
     attempt BIGINT NOT NULL,
+    done    BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (dataset, version)
 ) /* sqlite: WITHOUT ROWID */;
+
+CREATE TABLE depot_workers (
+    lease BIGINT PRIMARY KEY
+);
+
+CREATE TABLE depot_requests (
+    id      BIGINT PRIMARY KEY,
+    lease   BIGINT,
+    dataset BIGINT NOT NULL,
+    version BIGINT NOT NULL,
+    asked   BIGINT NOT NULL,
+    asker   TEXT   NOT NULL
+);
 
 CREATE TABLE depot_jobs (
     id      BIGINT PRIMARY KEY,

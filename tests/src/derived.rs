@@ -310,3 +310,21 @@ async fn a_table_function_sees_the_time_of_the_announcement() {
     lake.advance(Duration::from_secs(9 * 86_400));
     assert_eq!(lake.sql("SELECT * FROM d").await, "3");
 }
+
+/// An engine that gives what a query gives now, whatever it is asked for.
+pub async fn giving_rows_of(query: &str, lake: &TestLake) -> Arc<dyn depot_core::Engine> {
+    struct Fixed(Vec<arrow::array::RecordBatch>);
+
+    #[async_trait::async_trait]
+    impl depot_core::Engine for Fixed {
+        fn name(&self) -> String {
+            "fixed".into()
+        }
+
+        async fn compute(&self, _: &depot_core::Recipe) -> Result<Computed, depot_core::BoxError> {
+            let schema = Arc::new(depot_core::Schema::from_arrow(&self.0[0].schema())?);
+            Ok(Computed { schema, batches: futures::stream::iter(self.0.clone()).map(Ok).boxed() })
+        }
+    }
+    Arc::new(Fixed(depot_datafusion::Session::new(&lake.lake).sql(query).await.unwrap()))
+}

@@ -8,12 +8,14 @@ use depot_format::{
 use crate::value::{OPEN, Row, Value, json, sql};
 use crate::{Result, Txn};
 
-/// An inlined file of the newest version, to which rows may be appended.
+/// A file that the newest version has gained lately.
 #[derive(Debug)]
 pub struct OpenFile {
     pub entry: Entry,
     pub file: DataFile,
     pub inline_bytes: u64,
+    /// It is inlined, and rows may be appended to it.
+    pub is_open: bool,
 }
 
 /// A file that no entry names.
@@ -91,7 +93,7 @@ impl Txn {
         self.map(sql!(query, after, limit), |row| Ok((row.json()?, row.int()? == 1))).await
     }
 
-    /// The inlined files, made after `sealed`, among the last few that the newest version gained.
+    /// The last few files that the newest version gained, latest first. Those inlined after `sealed` are open.
     pub async fn open_files(
         &mut self,
         dataset: DatasetId,
@@ -99,13 +101,15 @@ impl Txn {
         sealed: CommitId,
     ) -> Result<Vec<OpenFile>> {
         let query = select_entries!(
-            ", f.record, f.inline_bytes FROM (SELECT * FROM depot_entries \
+            ", f.record, f.inline_bytes, f.created_commit FROM (SELECT * FROM depot_entries \
              WHERE dataset = $1 AND branch = $2 AND to_version = $3 ORDER BY from_version DESC LIMIT 8) e \
-             JOIN depot_files f ON f.id = e.file WHERE f.object_key IS NULL AND f.created_commit > $4 \
-             ORDER BY e.from_version DESC"
+             JOIN depot_files f ON f.id = e.file ORDER BY e.from_version DESC, e.file DESC"
         );
-        let read = |row: &mut Row| Ok(OpenFile { entry: entry(row)?, file: row.json()?, inline_bytes: row.count()? });
-        self.map(sql!(query, dataset, branch, OPEN, sealed), read).await
+        let read = |row: &mut Row| {
+            let (entry, file, inline_bytes): (_, DataFile, _) = (entry(row)?, row.json()?, row.count()?);
+            Ok(OpenFile { is_open: file.object.is_none() && row.int()? > sealed.0, entry, file, inline_bytes })
+        };
+        self.map(sql!(query, dataset, branch, OPEN), read).await
     }
 
     /// Those of these files that the catalog has, in no order.

@@ -13,7 +13,7 @@ const MOST_JOBS: i64 = 10_000;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Job {
-    /// `publish`, `gc` or `compact`.
+    /// `publish`, `gc`, `compact` or `materialize`.
     pub task: String,
     pub dataset: Option<DatasetName>,
     pub branch: Option<String>,

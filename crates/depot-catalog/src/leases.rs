@@ -27,7 +27,7 @@ fn lease(row: &mut Row) -> Result<Lease> {
 
 impl Catalog {
     /// Runs statements in one unsynced transaction, and says whether the last returned a row.
-    async fn change_leases<const N: usize>(&self, statements: [Statement; N]) -> Result<bool> {
+    pub(crate) async fn change_leases<const N: usize>(&self, statements: [Statement; N]) -> Result<bool> {
         let (mut txn, mut returned) = (self.begin(Part::Leases).await?, false);
         for statement in statements {
             returned = !txn.rows(statement).await?.is_empty();
@@ -83,6 +83,20 @@ impl Catalog {
         self.change_leases([query]).await.map(drop)
     }
 
+    /// Tells those who wait how many rows the holder of a claim has computed.
+    pub async fn report_progress(&self, by: Attempt, rows: u64) -> Result<()> {
+        let query =
+            sql!("UPDATE depot_claims SET done = $3 WHERE lease = $1 AND attempt = $2", by.lease, by.number, rows);
+        self.change_leases([query]).await.map(drop)
+    }
+
+    /// How many rows of a version have been computed, if a live process is at it.
+    pub async fn progress(&self, dataset: DatasetId, version: VersionNumber, now: Timestamp) -> Result<Option<u64>> {
+        let query = "SELECT c.done FROM depot_claims c JOIN depot_leases l ON l.id = c.lease \
+             WHERE c.dataset = $1 AND c.version = $2 AND l.expires > $3 AND l.oldest_attempt <= c.attempt";
+        Ok(self.connect(Part::Leases).await?.map(sql!(query, dataset, version, now), Row::count).await?.pop())
+    }
+
     /// The versions of a dataset that a live process is computing.
     pub async fn claimed(&self, dataset: DatasetId, now: Timestamp) -> Result<Vec<VersionNumber>> {
         let query = "SELECT c.version FROM depot_claims c JOIN depot_leases l ON l.id = c.lease \
@@ -102,6 +116,8 @@ impl Txn {
         let statements = [
             sql!("DELETE FROM depot_leases WHERE expires <= $1", now),
             sql!("DELETE FROM depot_claims WHERE lease NOT IN (SELECT id FROM depot_leases)"),
+            sql!("DELETE FROM depot_workers WHERE lease NOT IN (SELECT id FROM depot_leases)"),
+            sql!("DELETE FROM depot_requests WHERE lease IS NOT NULL AND lease NOT IN (SELECT id FROM depot_leases)"),
         ];
         if self.is_sqlite() {
             self.catalog.change_leases(statements).await?;

@@ -65,6 +65,27 @@ impl Txn {
         self.records(sql!("SELECT record FROM depot_datasets ORDER BY id")).await
     }
 
+    /// The derived datasets that have a schedule.
+    pub async fn scheduled_datasets(&mut self) -> Result<Vec<Dataset>> {
+        let query = "SELECT record FROM depot_datasets \
+             WHERE transformation IS NOT NULL AND record LIKE '%max_staleness_millis%' ORDER BY id";
+        let mut found: Vec<Dataset> = self.records(sql!(query)).await?;
+        found.retain(|dataset| dataset.upkeep.max_staleness_millis.is_some() && dataset.dropped.is_none());
+        Ok(found)
+    }
+
+    /// A page of the versions below a number, on any branch, latest first.
+    pub async fn versions_below(
+        &mut self,
+        dataset: DatasetId,
+        number: VersionNumber,
+        limit: u64,
+    ) -> Result<Vec<Version>> {
+        let query =
+            "SELECT record FROM depot_versions WHERE dataset = $1 AND number < $2 ORDER BY number DESC LIMIT $3";
+        self.records(sql!(query, dataset, number, limit)).await
+    }
+
     /// The transformations, past and present, that read a dataset.
     pub async fn readers(&mut self, input: DatasetId) -> Result<Vec<(DatasetId, TransformationId)>> {
         let query = sql!("SELECT dataset, transformation FROM depot_inputs WHERE input = $1 ORDER BY dataset", input);

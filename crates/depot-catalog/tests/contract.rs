@@ -211,6 +211,8 @@ async fn dependents_follow_the_current_transformation(location: Location) {
             dataset: reader.id,
             id,
             language: Language::Sql,
+            traits: Default::default(),
+            packages: Default::default(),
             source: String::new(),
             inputs,
             output: None,
@@ -271,8 +273,9 @@ async fn inlined_files_grow_and_fold(location: Location) {
     txn.put_chunk(FileId(9), 0, vec![0, 1].into());
     assert_eq!(txn.chunks(FileId(9), 5).await.unwrap().concat(), [0, 1, 0xff]);
     assert_eq!(txn.chunks(FileId(9), 2).await.unwrap().concat(), [0, 1]);
-    assert_eq!(txn.open_files(DatasetId(1), MAIN, CommitId(3)).await.unwrap()[0].inline_bytes, 3);
-    assert!(txn.open_files(DatasetId(1), MAIN, CommitId(4)).await.unwrap().is_empty());
+    let open = txn.open_files(DatasetId(1), MAIN, CommitId(3)).await.unwrap();
+    assert_eq!(open.iter().find(|it| it.is_open).unwrap().inline_bytes, 3);
+    assert!(txn.open_files(DatasetId(1), MAIN, CommitId(4)).await.unwrap().iter().all(|it| !it.is_open));
 
     let folded =
         DataFile { object: Some(StoredObject { key: key(0), bytes: 9, tail: 4, tail_crc32: u32::MAX }), ..inlined() };

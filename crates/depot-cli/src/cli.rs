@@ -10,7 +10,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Start", &["init", "demo", "config"]),
     ("Load and query", &["ingest", "export", "sql"]),
     ("Other engines", &["duckdb-sql", "serve", "import", "publish"]),
-    ("Derive", &["derive", "materialize", "evict"]),
+    ("Derive", &["derive", "apply", "materialize", "reproduce", "evict", "worker"]),
     ("Look", &["ls", "show", "versions", "lineage", "sources", "files", "diff"]),
     ("Keep", &["branch", "pin", "unpin", "pins", "retain"]),
     ("Maintain", &["maintain", "policy", "compact", "gc", "erase", "check", "recover", "migrate"]),

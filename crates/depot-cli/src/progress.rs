@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::Write;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use depot_core::Event;
@@ -17,6 +18,7 @@ const PHASE: &str = "";
 
 #[derive(Debug, Default)]
 pub struct Progress {
+    no_worker: OnceLock<()>,
     screen: MultiProgress,
     bars: Mutex<HashMap<String, Bar>>,
 }
@@ -81,10 +83,12 @@ impl Progress {
                 let key = format!("{dataset}@{version}");
                 self.update(&key, SPINNER, format!("computing {key}: {} rows", HumanCount(*rows)), None);
             }
-            Event::Waiting { dataset, version } => {
+            Event::Waiting { dataset, version, rows } => {
                 let key = format!("{dataset}@{version}");
-                self.update(&key, SPINNER, format!("waiting for another process to compute {key}"), None);
+                let elsewhere = |rows| format!("computing {key} in another process: {} rows", HumanCount(rows));
+                self.update(&key, SPINNER, rows.map_or_else(|| format!("waiting for a worker to take {key}"), elsewhere), None);
             }
+            Event::NoWorker => *self.no_worker.get_or_init(|| self.note("Warning: no worker is running; `depot worker` starts one")),
             Event::Settled { dataset, version } => {
                 if let Some(found) = self.bars.lock().remove(&format!("{dataset}@{version}")) {
                     found.bar.finish_and_clear();

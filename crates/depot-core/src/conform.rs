@@ -46,6 +46,12 @@ pub(crate) fn conform(
     )?)
 }
 
+/// Converts rows to `arrow`, the Arrow form of `schema`, as a write does.
+#[doc(hidden)]
+pub fn fit_rows(batch: &RecordBatch, schema: &Schema, arrow: &SchemaRef) -> Result<RecordBatch> {
+    conform(batch, schema, arrow, Purpose::Write)
+}
+
 /// Converts values to the type of a column, as a write does: without loss, or not at all.
 pub fn convert(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
     fit(values, column, column.to_arrow(FieldIds::Without).data_type(), "", Purpose::Write)

@@ -44,7 +44,7 @@ pub(crate) async fn difference(view: &View, these: &[SnapshotFile], others: &[Sn
 }
 
 /// Calls `visit` with the place in `rows` of each row's file, its position and its id.
-async fn visit_ids(view: &View, rows: &Rows, mut visit: impl FnMut(usize, u64, u64)) -> Result<()> {
+pub(crate) async fn visit_ids(view: &View, rows: &Rows, mut visit: impl FnMut(usize, u64, u64)) -> Result<()> {
     for (index, (file, positions)) in rows.iter().enumerate() {
         if !file.stats().columns.contains_key(&FieldId::ROW_ID) {
             let first = file.file.first_row_id.cast_unsigned();

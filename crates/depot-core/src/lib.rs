@@ -45,6 +45,7 @@ mod lineage;
 mod maintain;
 mod materialize;
 mod options;
+mod order;
 mod outside;
 mod place;
 mod publish;
@@ -65,16 +66,16 @@ mod write;
 pub use changes::{ChangedRows, ColumnChange, Diff, RowChange};
 pub use check::{CheckReport, Problem};
 pub use compact::{CompactOptions, Compacted};
-pub use conform::{convert, evolve, float_digits, uuid_text};
+pub use conform::{convert, evolve, fit_rows, float_digits, uuid_text};
 pub use depot_catalog::Job;
 #[doc(hidden)]
 pub use depot_catalog::{CatalogError, Interceptor, Moment};
 pub use depot_format::{
     BoundColumn, Branch, BranchId, ColumnStats, CommitId, Comparison, Compression, Constraint, Content, Dataset,
-    DatasetId, DatasetKind, DatasetName, Erasure, Field, FieldId, FieldIds, FileStats, FormatError, Input, MAIN_BRANCH,
-    Namespace, PartitionField, PartitionValue, Pin, Predicate, Raw, Retention, Scalar, Schema, SchemaId, SettingInfo,
-    Settings, SortField, SourceFile, Stamp, Stored, Strength, Timestamp, Transform, Transformation, TransformationId,
-    Type, Upkeep, Version, VersionNumber, check_label, units,
+    DatasetId, DatasetKind, DatasetName, Erasure, Field, FieldId, FieldIds, FileStats, FormatError, Input, Language,
+    MAIN_BRANCH, Namespace, PartitionField, PartitionValue, Pin, Predicate, Raw, Retention, Scalar, Schema, SchemaId,
+    SettingInfo, Settings, SortField, SourceFile, Stamp, Stored, Strength, Timestamp, Traits, Transform,
+    Transformation, TransformationId, Type, Upkeep, Version, VersionNumber, check_label, units,
 };
 pub use erase::{EraseOptions, Erased};
 pub use error::{BoxError, Error, ErrorKind, Result, describe};
@@ -83,9 +84,12 @@ pub use gc::{GcOptions, GcReport, KeptVersion, VersionName};
 #[doc(hidden)]
 pub use int96::int96_as_micros;
 pub use lake::Lake;
-pub use lineage::Edge;
+pub use lineage::{Edge, Source};
 pub use maintain::Maintainer;
-pub use materialize::{Computed, Engine, Materialized, Recipe};
+pub use materialize::{
+    Base, Batches, Computed, Engine, Increment, InputChange, MaterializeOptions, Materialized, Recipe, Reproduced,
+    Scheduler, Worker,
+};
 pub use options::{Event, Options};
 pub use outside::Cache;
 pub use raw::{RawFile, RawFiles};

@@ -3,7 +3,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use depot_format::{DatasetId, VersionNumber};
+use depot_format::{DatasetId, DatasetKind, SourceFile, VersionNumber};
 
 use crate::{DatasetVersion, Result, View};
 
@@ -15,7 +15,43 @@ pub struct Edge {
     pub input: DatasetVersion,
 }
 
+/// A file from outside the lake, and the version that it was delivered as.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Source {
+    pub version: DatasetVersion,
+    pub file: SourceFile,
+}
+
 impl View {
+    /// The files that may have given rows to a version, through all its inputs. Those of a table go back to when it was
+    /// made or last replaced, as far as its versions have not been collected.
+    pub async fn origins(&self, version: &DatasetVersion) -> Result<Vec<Source>> {
+        let upstream = self.upstream(version).await?.into_iter().map(|edge| edge.input).chain([version.clone()]);
+        let leaves: BTreeMap<_, _> =
+            upstream.filter(|it| it.version.transformation.is_none()).map(|it| (it.key(), it)).collect();
+        let mut found = Vec::new();
+        for leaf in leaves.into_values() {
+            let (mut deliveries, mut is_restored) = (Vec::new(), false);
+            let line = crate::branch::Line::of(&mut self.connect().await?, leaf.version.branch).await?;
+            let history = self.connect().await?.versions(leaf.dataset.id, VersionNumber(0)).await?;
+            for version in history.into_iter().rev().filter(|it| it.number <= leaf.version.number && line.has(it)) {
+                is_restored |= version.operation == "restore";
+                let is_start = leaf.dataset.kind == DatasetKind::Raw || version.operation == "replace" && !is_restored;
+                deliveries.push(DatasetVersion { version, ..leaf.clone() });
+                if is_start {
+                    break;
+                }
+            }
+            for version in deliveries.into_iter().rev() {
+                found.extend(
+                    self.sources(&version).await?.into_iter().map(|file| Source { version: version.clone(), file }),
+                );
+            }
+        }
+        Ok(found)
+    }
+
     /// The edges to the inputs of a version. A table has none.
     pub async fn inputs_of(&self, version: &DatasetVersion) -> Result<Vec<Edge>> {
         if version.version.transformation.is_none() {

@@ -39,9 +39,9 @@ impl Maintainer {
             lake.publish().await?;
             Ok((unpublished > 0).then(|| format!("commits published: {unpublished}")))
         };
-        jobs.extend(self.run(self.job("publish"), publish).await);
+        jobs.extend(record(&lake, self.job("publish"), publish).await);
         // Before compaction, so that no version is compacted only to be collected.
-        jobs.extend(self.run(self.job("gc"), collect(&lake)).await);
+        jobs.extend(record(&lake, self.job("gc"), collect(&lake)).await);
         let branches = lake.view().await?.branches().await?.into_iter().map(Line::from);
         let mut settled = HashMap::new();
         for lake in [Line::default()].into_iter().chain(branches).map(|line| lake.on(line)) {
@@ -59,7 +59,8 @@ impl Maintainer {
                 let is_fresh =
                     |it: &(VersionNumber, Timestamp)| it.0 == newest.number && lake.now() < it.1.plus(SETTLED_FOR);
                 let known = self.settled.get(&key).copied().filter(is_fresh);
-                match if known.is_none() { self.run(job, compact(&lake, &table.dataset.name)).await } else { None } {
+                match if known.is_none() { record(&lake, job, compact(&lake, &table.dataset.name)).await } else { None }
+                {
                     Some(job) => jobs.push(job),
                     None => drop(settled.insert(key, known.unwrap_or((newest.number, lake.now())))),
                 }
@@ -72,24 +73,28 @@ impl Maintainer {
     fn job(&self, task: &str) -> Job {
         Job::new(task, self.lake.user(), self.lake.now())
     }
+}
 
-    /// Logs and records a job, unless it had nothing to do.
-    async fn run(&self, mut job: Job, work: impl Future<Output = Result<Option<String>>>) -> Option<Job> {
-        let outcome = work.await.transpose()?;
-        (job.finished, job.failed) = (self.lake.now(), outcome.is_err());
-        job.detail = outcome.unwrap_or_else(|error| describe(&error));
-        let (task, dataset) = (job.task.as_str(), job.dataset.as_ref().map(tracing::field::display));
-        let branch = job.branch.as_deref().filter(|branch| *branch != depot_format::MAIN_BRANCH);
-        match job.failed {
-            true => tracing::error!(task, dataset, branch, "{}", job.detail),
-            false => tracing::info!(task, dataset, branch, "{}", job.detail),
-        }
-        let shared = &self.lake.shared;
-        if let Err(error) = shared.catalog.add_job(shared.environment.random(), &job).await {
-            tracing::warn!("cannot record the job: {}", describe(&error));
-        }
-        Some(job)
+/// Logs and records a job, unless it had nothing to do.
+pub(crate) async fn record(
+    lake: &Lake,
+    mut job: Job,
+    work: impl Future<Output = Result<Option<String>>>,
+) -> Option<Job> {
+    let outcome = work.await.transpose()?;
+    (job.finished, job.failed) = (lake.now(), outcome.is_err());
+    job.detail = outcome.unwrap_or_else(|error| describe(&error));
+    let (task, dataset) = (job.task.as_str(), job.dataset.as_ref().map(tracing::field::display));
+    let branch = job.branch.as_deref().filter(|branch| *branch != depot_format::MAIN_BRANCH);
+    match job.failed {
+        true => tracing::error!(task, dataset, branch, "{}", job.detail),
+        false => tracing::info!(task, dataset, branch, "{}", job.detail),
     }
+    let shared = &lake.shared;
+    if let Err(error) = shared.catalog.add_job(shared.environment.random(), &job).await {
+        tracing::warn!("cannot record the job: {}", describe(&error));
+    }
+    Some(job)
 }
 
 /// This always has something to say, so that the history shows that maintenance is alive.

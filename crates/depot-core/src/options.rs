@@ -17,8 +17,10 @@ use rand::{Rng, SeedableRng};
 pub enum Event {
     /// A derived version is being computed, and has this many rows so far.
     Computing { dataset: DatasetName, version: VersionNumber, rows: u64 },
-    /// Someone else is computing a version that this handle needs.
-    Waiting { dataset: DatasetName, version: VersionNumber },
+    /// This handle waits for a version, of which someone else has computed this many rows, or nobody has begun.
+    Waiting { dataset: DatasetName, version: VersionNumber, rows: Option<u64> },
+    /// It waits for workers, and none is running.
+    NoWorker,
     /// The computation or the wait has ended, well or not.
     Settled { dataset: DatasetName, version: VersionNumber },
     /// A version was computed again, and its rows are not what they were.

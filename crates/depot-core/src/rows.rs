@@ -41,6 +41,10 @@ pub(crate) fn read_at(
     schema: Arc<Schema>,
     positions: &RoaringTreemap,
 ) -> BoxStream<'static, Result<RecordBatch>> {
+    FileReader::new(view.clone(), file.clone(), schema, None).select(selecting(file, positions))
+}
+
+fn selecting(file: &SnapshotFile, positions: &RoaringTreemap) -> RowSelection {
     let mut runs: Vec<Range<usize>> = Vec::new();
     for position in positions.iter().map(|position| position as usize) {
         match runs.last_mut().filter(|run| run.end == position) {
@@ -48,8 +52,7 @@ pub(crate) fn read_at(
             None => runs.push(position..position + 1),
         }
     }
-    let selection = RowSelection::from_consecutive_ranges(runs.into_iter(), file.stats().rows as usize);
-    FileReader::new(view.clone(), file.clone(), schema, None).select(selection)
+    RowSelection::from_consecutive_ranges(runs.into_iter(), file.stats().rows as usize)
 }
 
 impl FileReader {
@@ -75,6 +78,9 @@ impl FileReader {
 
     /// The rows of the file that belong to the version: within its limit, and not deleted.
     pub async fn selection(&self) -> Result<RowSelection> {
+        if self.file.live_rows() < self.file.rows / 2 {
+            return Ok(selecting(&self.file, &live(&self.view, &self.file).await?));
+        }
         let (deleted, mut start) = (deleted(&self.view, &self.file).await?, 0);
         let gaps = deleted.iter().chain([self.file.rows]);
         let runs = gaps.map(|gap| std::mem::replace(&mut start, gap as usize + 1)..gap as usize);

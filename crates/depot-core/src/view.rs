@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use depot_catalog::{DatasetRow, LakeState, Txn};
 use depot_format::{
-    Dataset, DatasetId, DatasetName, Namespace, Pin, Schema, SchemaId, Settings, Stamp, Transformation,
+    Dataset, DatasetId, DatasetName, Language, Namespace, Pin, Schema, SchemaId, Settings, Stamp, Transformation,
     TransformationId, Version, VersionNumber,
 };
 
@@ -225,10 +225,24 @@ impl View {
         }
     }
 
-    /// The schema that a dataset has for those who define on it or write to it.
+    /// The schema that a dataset has for those who define on it or write to it. That of a Python transformation is
+    /// the last that is known, and may have no columns.
     pub async fn shape(&self, listing: &Listing) -> Result<Arc<Schema>> {
         let id = match listing.dataset.transformation {
-            Some(id) => self.transformation(id).await?.output,
+            Some(id) => {
+                let Transformation { language, output, .. } = *self.transformation(id).await?;
+                if language != Language::Sql {
+                    if let Ok(newest) = listing.version()
+                        && let Some(known) = self.known_schema(&newest).await?
+                    {
+                        return Ok(known);
+                    }
+                    if output.is_none() {
+                        return Ok(Arc::default());
+                    }
+                }
+                output
+            }
             None => listing.newest.as_ref().and_then(|newest| newest.schema),
         };
         let missing = || Cause::Inconsistent(format!("{} has no schema", listing.dataset.name));

@@ -1,20 +1,20 @@
-//! Scanning a raw dataset. Its files are parsed for each scan, and come in their order.
+//! Scans that keep an order. That of a raw dataset, whose files are parsed each time, always does.
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::datasource::source_as_provider;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use depot_core::{FieldIds, Schema, Snapshot};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 
-use crate::table::LakeTable;
+use crate::table::{LakeTable, scanned};
+use crate::zip::Zip;
 
 #[derive(Debug)]
 struct Rows {
@@ -42,20 +42,22 @@ impl PartitionStream for Rows {
     }
 
     fn execute(&self, _context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = depot_ingest::raw_rows(&self.snapshot, self.columns.clone());
+        let batches = match self.snapshot.schema().raw {
+            Some(_) => depot_ingest::raw_rows(&self.snapshot, self.columns.clone()),
+            None => self.snapshot.clone().with_schema(self.columns.clone()).batches_in_order().err_into().boxed(),
+        };
         Box::pin(RecordBatchStreamAdapter::new(self.arrow.clone(), batches.map_err(DataFusionError::External)))
     }
 }
 
-/// Whether a plan reads a raw dataset and does nothing that would lose the order of its lines anyway.
+/// Whether a scan gives its rows in an order that means something.
+pub(crate) fn is_in_order(scan: &TableScan) -> bool {
+    scanned::<LakeTable>(scan).is_some_and(|table| table.is_raw) || scanned::<Zip>(scan).is_some()
+}
+
+/// Whether a plan has such a scan, and does nothing that would lose the order anyway.
 pub(crate) fn has_line_order(plan: &LogicalPlan) -> Result<bool> {
-    let is_raw = |node: &LogicalPlan| {
-        let LogicalPlan::TableScan(scan) = node else { return Ok(false) };
-        let table = source_as_provider(&scan.source).ok();
-        Ok(table.is_some_and(|it| {
-            (it.as_ref() as &dyn std::any::Any).downcast_ref().is_some_and(|it: &LakeTable| it.is_raw)
-        }))
-    };
+    let is_ordered = |node: &LogicalPlan| Ok(matches!(node, LogicalPlan::TableScan(scan) if is_in_order(scan)));
     let mixes = |node: &LogicalPlan| Ok(matches!(node, LogicalPlan::Join(_) | LogicalPlan::Aggregate(_)));
-    Ok(plan.exists(is_raw)? && !plan.exists(mixes)?)
+    Ok(plan.exists(is_ordered)? && !plan.exists(mixes)?)
 }

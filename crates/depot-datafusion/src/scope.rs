@@ -13,13 +13,13 @@ use crate::SqlEngine;
 use crate::error::InLake;
 use crate::unstored::Unstored;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Scope {
     pub view: View,
     pub engine: Arc<SqlEngine>,
     /// Whether reading a derived version stores it. Otherwise it is computed for this statement alone.
     pub stores: bool,
-    pub unstored: Unstored,
+    pub unstored: Arc<Unstored>,
     pub reads: Arc<Reads>,
 }
 
@@ -41,7 +41,7 @@ impl Reads {
 
 impl Scope {
     pub fn new(view: View, engine: Arc<SqlEngine>) -> Self {
-        Self { stores: !view.lake().is_read_only(), view, engine, unstored: Unstored::default(), reads: Arc::default() }
+        Self { stores: !view.lake().is_read_only(), view, engine, unstored: Arc::default(), reads: Arc::default() }
     }
 
     pub fn record_read(&self, version: &DatasetVersion, filter: Option<RowFilter>) {

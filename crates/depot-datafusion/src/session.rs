@@ -1,6 +1,7 @@
 //! Running SQL against a lake. Each statement or transaction sees one commit, and makes at most one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::plan_err;
@@ -8,7 +9,7 @@ use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use depot_core::{Committed, DatasetName, Dependents, IfExists, Lake, Materialized, Selector, Strength, Transaction};
+use depot_core::{Committed, DatasetName, Lake, Materialized, Selector, Strength, Transaction};
 use futures::TryStreamExt;
 
 use crate::error::InLake;
@@ -17,8 +18,8 @@ use crate::scope::Scope;
 use crate::sql::own::Own;
 use crate::sql::parse::{Parsed, tokenize};
 use crate::sql::plan::CATALOG;
-use crate::statements::{Environment, Write};
-use crate::{Splitter, SqlEngine, memory, register};
+use crate::statements::{Environment, Source, Write};
+use crate::{Applied, ApplyOptions, Pipeline, Script, Splitter, SqlEngine, Step, memory, register};
 
 /// Depot's SQL on one lake.
 pub struct Session {
@@ -66,6 +67,8 @@ pub struct DeriveOptions {
     /// Freeze the dependents that use a column which the new definition lacks.
     pub cascade: bool,
     pub references: Option<Strength>,
+    /// Gives it a schedule. Absent, a dataset that is redefined keeps the one that it has.
+    pub max_staleness: Option<Duration>,
 }
 
 /// The result of a statement.
@@ -196,10 +199,47 @@ impl Session {
 
     /// Defines a derived dataset by a query. Nothing is computed. In an open transaction, the result is empty.
     pub async fn derive(&mut self, name: &DatasetName, query: &str, options: DeriveOptions) -> Result<Committed> {
-        let dependents = if options.cascade { Dependents::Freeze } else { Dependents::Refuse };
-        let if_exists = if options.replace { IfExists::Replace(dependents) } else { IfExists::Refuse };
-        let references = options.references;
-        let write = Write::Derive { name: name.clone(), query, if_exists, if_not_exists: false, references };
+        self.define(name, Source::Sql(query), options).await
+    }
+
+    /// Defines a derived dataset by a Python script, which is checked and not run.
+    pub async fn derive_python(
+        &mut self,
+        name: &DatasetName,
+        script: &Script,
+        options: DeriveOptions,
+    ) -> Result<Committed> {
+        self.define(name, Source::Python(script), options).await
+    }
+
+    /// Makes the lake's derived datasets those of a pipeline, in one commit. `show` is given the steps before that.
+    pub async fn apply(
+        &mut self,
+        pipeline: &Pipeline,
+        options: &ApplyOptions,
+        show: impl Fn(&[Step]) + Sync,
+    ) -> Result<Applied> {
+        if self.in_transaction() {
+            return plan_err!("a pipeline is applied in a transaction of its own");
+        }
+        let (this, show) = (&*self, &show);
+        let attempt = || async move {
+            let (mut transaction, mut steps) = (this.lake.begin().await.in_lake()?, Vec::new());
+            if !this.options.apply(&mut transaction, this.keyed).await? {
+                steps = pipeline.stage(&mut transaction, &this.engine, options).await?;
+                show(&steps);
+            }
+            let committed =
+                if options.dry_run { Committed::default() } else { transaction.commit().await.in_lake()? };
+            Result::<_>::Ok(Applied { steps, committed })
+        };
+        let applied = self.lake.retrying(attempt).await?;
+        self.keyed += u64::from(!options.dry_run);
+        Ok(applied)
+    }
+
+    async fn define(&mut self, name: &DatasetName, source: Source<'_>, options: DeriveOptions) -> Result<Committed> {
+        let write = Write::Derive { name: name.clone(), source, options, if_not_exists: false };
         Ok(if let Output::Committed(committed) = self.write(&write).await? { committed } else { Committed::default() })
     }
 

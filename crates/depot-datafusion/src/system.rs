@@ -20,7 +20,7 @@ use crate::sql::plan::{CATALOG, Planner, Wanted};
 use crate::sql::travel::Call;
 
 /// Each table function, and its arguments.
-pub(crate) const FUNCTIONS: [(&str, &str); 9] = [
+pub(crate) const FUNCTIONS: [(&str, &str); 11] = [
     ("table_changes", "'name', first_version [, last_version]"),
     ("diff", "'name@A', 'name@B'"),
     ("diff_columns", "'name@A', 'name@B'"),
@@ -30,6 +30,8 @@ pub(crate) const FUNCTIONS: [(&str, &str); 9] = [
     ("sources", "'name'"),
     ("lineage", "'name'"),
     ("downstream", "'name'"),
+    ("column_lineage", "'name'"),
+    ("origins", "'name'"),
 ];
 
 const TABLES: &str = "branches, columns, constraints, datasets, details, erasures, files, jobs, lineage, namespaces, pins, settings and versions";
@@ -158,6 +160,11 @@ async fn function(state: &SessionState, scope: &Arc<Scope>, call: &Call) -> Resu
         ("sources", [it]) => listings::sources(&view.sources(&version(selector(it)?).await?).await.in_lake()?)?,
         ("lineage", [it]) => listings::lineage(&view.upstream(&version(selector(it)?).await?).await.in_lake()?)?,
         ("downstream", [it]) => listings::lineage(&view.downstream(&version(selector(it)?).await?).await.in_lake()?)?,
+        ("column_lineage", [it]) => {
+            let edges = view.upstream(&version(selector(it)?).await?).await.in_lake()?;
+            listings::column_lineage(&crate::provenance::column_edges(view, &edges).await?)?
+        }
+        ("origins", [it]) => listings::origins(&view.origins(&version(selector(it)?).await?).await.in_lake()?)?,
         _ => return Err(misuse()),
     })
 }

@@ -1,5 +1,6 @@
 //! A version of a dataset as a DataFusion table. A derived one is computed when it is scanned.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -7,11 +8,12 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{not_impl_err, plan_err};
 use datafusion::datasource::sink::DataSinkExec;
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use depot_core::{At, DatasetKind, DatasetVersion, FieldIds, Predicate, Schema, Selector};
+use depot_core::{At, DatasetKind, DatasetVersion, FieldIds, Predicate, Schema, Selector, Snapshot};
 
 use crate::error::InLake;
 use crate::predicate::{row_filter, translate};
@@ -37,6 +39,11 @@ enum Binding {
     Following { scopes: Arc<Scopes>, selector: Selector },
 }
 
+/// The table that a scan reads, if it is of this kind.
+pub(crate) fn scanned<T: TableProvider>(scan: &TableScan) -> Option<Arc<T>> {
+    (source_as_provider(&scan.source).ok()? as Arc<dyn Any + Send + Sync>).downcast().ok()
+}
+
 impl LakeTable {
     pub fn fixed(scope: Arc<Scope>, version: DatasetVersion, schema: Arc<Schema>, is_newest: bool) -> Self {
         let is_raw = version.dataset.kind == DatasetKind::Raw;
@@ -58,6 +65,60 @@ impl LakeTable {
     /// The same table, with two more columns that say where each row is.
     pub fn with_places(self) -> Self {
         Self { arrow: table_schema(self.arrow, true).table_schema().clone(), ..self }
+    }
+
+    /// How many rows it has, if it is one version and that is known to be stored.
+    pub fn rows(&self) -> Option<u64> {
+        let Binding::Fixed { version, .. } = &self.binding else { return None };
+        Some(version.version.stored()?.rows)
+    }
+
+    /// Whether its rows would have the same order if it were computed again.
+    pub async fn has_order(&self) -> Result<bool> {
+        let Binding::Fixed { scope, version, .. } = &self.binding else { return Ok(false) };
+        let Some(id) = version.version.transformation else { return Ok(true) };
+        Ok(scope.view.transformation(id).await.in_lake()?.traits.ordered)
+    }
+
+    /// A scan of one partition, with the rows in the order in which they were stored.
+    pub async fn scan_in_order(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        match self.open(state, projection, &[]).await? {
+            (_, _, Some(snapshot)) => crate::raw::scan(snapshot, &self.schema, projection, None),
+            (scope, version, None) => unstored::scan(scope, version, &self.schema, projection),
+        }
+    }
+
+    /// Records a read, and gives the version's files, unless it is derived and this statement may not store it.
+    async fn open(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+    ) -> Result<(Arc<Scope>, DatasetVersion, Option<Snapshot>)> {
+        let (scope, version, is_newest) = self.bind(state).await?;
+        if is_newest {
+            scope.record_read(&version, row_filter(filters, &self.schema).filter(|_| !self.is_raw));
+        }
+        // A transformation is shown the dropped columns that it did not use, and must not read them.
+        let present = schema_of(&scope, &version).await?;
+        let read =
+            self.schema.fields.iter().enumerate().filter(|(index, _)| projection.is_none_or(|it| it.contains(index)));
+        if let Some((_, gone)) = read.clone().find(|(_, field)| present.field(field.id).is_none()) {
+            return plan_err!("column {:?} has been dropped from {version}", gone.name);
+        }
+        loop {
+            match scope.view.stored_snapshot(&version).await.in_lake()? {
+                // Someone may evict it again before it is read.
+                None if scope.may_store(&version) => {
+                    drop(scope.view.materialize(&version, scope.engine.clone()).await.in_lake()?)
+                }
+                snapshot => return Ok((scope, version, snapshot)),
+            }
+        }
     }
 
     async fn bind(&self, state: &dyn Session) -> Result<(Arc<Scope>, DatasetVersion, bool)> {
@@ -100,32 +161,14 @@ impl TableProvider for LakeTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (scope, version, is_newest) = self.bind(state).await?;
-        let is_raw = version.dataset.kind == DatasetKind::Raw;
-        if is_newest {
-            scope.record_read(&version, row_filter(filters, &self.schema).filter(|_| !is_raw));
-        }
-        // A transformation is shown the dropped columns that it did not use, and must not read them.
-        let present = schema_of(&scope, &version).await?;
-        let read =
-            self.schema.fields.iter().enumerate().filter(|(index, _)| projection.is_none_or(|it| it.contains(index)));
-        if let Some((_, gone)) = read.clone().find(|(_, field)| present.field(field.id).is_none()) {
-            return plan_err!("column {:?} has been dropped from {version}", gone.name);
-        }
-        if is_raw {
-            let snapshot = scope.view.snapshot(&version).await.in_lake()?;
+        let (scope, snapshot) = match self.open(state, projection, filters).await? {
+            (scope, _, Some(snapshot)) => (scope, snapshot),
+            (scope, version, None) => return unstored::scan(scope, version, &self.schema, projection),
+        };
+        if self.is_raw {
             return crate::raw::scan(snapshot, &self.schema, projection, limit.filter(|_| filters.is_empty()));
         }
-        let snapshot = loop {
-            match scope.view.stored_snapshot(&version).await.in_lake()? {
-                Some(snapshot) => break snapshot.with_schema(self.schema.clone()),
-                // Someone may evict it again before it is read.
-                None if scope.may_store(&version) => {
-                    drop(scope.view.materialize(&version, scope.engine.clone()).await.in_lake()?)
-                }
-                None => return unstored::scan(scope, version, &self.schema, projection),
-            }
-        };
+        let snapshot = snapshot.with_schema(self.schema.clone());
         let predicate = Predicate::And(filters.iter().map(|filter| translate(filter, &self.schema)).collect());
         let columns =
             table_schema(self.schema.to_arrow(FieldIds::Without), self.arrow.fields().len() > self.schema.fields.len());

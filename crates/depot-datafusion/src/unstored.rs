@@ -18,7 +18,9 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use depot_core::{DatasetId, DatasetVersion, FieldId, FieldIds, Recipe, Schema, VersionNumber};
+use depot_core::{
+    BoxError, Computed, DatasetId, DatasetVersion, FieldId, FieldIds, Language, Recipe, Schema, VersionNumber,
+};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
@@ -61,7 +63,21 @@ async fn upstream_first(
     Ok(order)
 }
 
-/// The schema of a version. Where none is on record, planning its transformation gives it.
+/// The schema to define on, where finding the true one would run Python. `None` if that has never run.
+pub(crate) async fn expected_schema(scope: &Arc<Scope>, version: &DatasetVersion) -> Result<Option<Arc<Schema>>> {
+    let is_unknown = |it: &DatasetVersion| it.version.schema.is_none();
+    let recipes = if is_unknown(version) { upstream_first(scope, version, is_unknown).await? } else { Vec::new() };
+    let is_sql = |recipe: &Recipe| recipe.transformation.language == Language::Sql;
+    match recipes.last().filter(|_| !recipes.iter().all(is_sql)) {
+        None => schema_of(scope, version).await.map(Some),
+        Some(own) if let (true, Some(output)) = (is_sql(own), own.transformation.output) => {
+            scope.view.schema(output).await.in_lake().map(Some)
+        }
+        Some(_) => scope.view.known_schema(version).await.in_lake(),
+    }
+}
+
+/// The schema of a version. Where none is on record, planning its query or running its script gives it.
 pub(crate) fn schema_of<'a>(
     scope: &'a Arc<Scope>,
     version: &'a DatasetVersion,
@@ -78,6 +94,15 @@ pub(crate) fn schema_of<'a>(
             for recipe in
                 upstream_first(scope, version, |it| it.version.schema.is_none() && known(it).is_none()).await?
             {
+                if recipe.transformation.language != Language::Sql {
+                    if scope.may_store(&recipe.version) {
+                        let schema = scope.stored(&recipe.version).await?.schema().clone();
+                        scope.unstored.schemas.lock().insert(key(&recipe.version), schema);
+                    } else {
+                        spool(scope, &recipe.version).await?;
+                    }
+                    continue;
+                }
                 let schema = match scope.engine.plan(scope, &recipe).await {
                     Ok(planned) => recipe.schema(planned.schema).await.in_lake()?,
                     Err(error) => return Err(recipe.fail(crate::plain_error(&error)).await).in_lake(),
@@ -102,22 +127,21 @@ async fn spool(scope: &Arc<Scope>, version: &DatasetVersion) -> Result<Arc<Named
         {
             let compute = async || match write(scope, &recipe).await {
                 Ok(file) => Ok(Arc::new(file)),
-                Err(error) => Err(recipe.fail(crate::plain_error(&error)).await).in_lake(),
+                Err(error) => Err(recipe.fail(error).await).in_lake(),
             };
             cell(&recipe.version).get_or_try_init(compute).await?;
         }
     }
 }
 
-async fn write(scope: &Arc<Scope>, recipe: &Recipe) -> Result<NamedTempFile> {
-    let (_, mut batches) = scope.engine.run(scope, recipe).await?;
-    let (schema, file) = (schema_of(scope, &recipe.version).await?, NamedTempFile::new()?);
+async fn write(scope: &Arc<Scope>, recipe: &Recipe) -> Result<NamedTempFile, BoxError> {
+    let Computed { schema, mut batches } = scope.engine.run(scope, recipe, false).await?;
+    let (schema, file) = (recipe.schema(schema.as_ref().clone()).await?, NamedTempFile::new()?);
+    scope.unstored.schemas.lock().insert(key(&recipe.version), schema.clone());
     let arrow = schema.to_arrow(FieldIds::Without);
     let mut writer = StreamWriter::try_new(BufWriter::new(file.reopen()?), &arrow)?;
     while let Some(batch) = batches.try_next().await? {
-        let columns =
-            batch.columns().iter().zip(&schema.fields).map(|(column, field)| depot_core::convert(column, field));
-        writer.write(&RecordBatch::try_new(arrow.clone(), columns.collect::<Result<_, _>>().in_lake()?)?)?;
+        writer.write(&depot_core::fit_rows(&batch, &schema, &arrow)?)?;
     }
     writer.finish()?;
     Ok(file)

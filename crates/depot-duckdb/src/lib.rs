@@ -5,7 +5,7 @@
 mod text;
 mod values;
 
-use depot_core::{At, Field, FieldId, Selector, Snapshot, SnapshotFile, Type};
+use depot_core::{At, Field, Selector, Snapshot, SnapshotFile, Type};
 use futures::{StreamExt, TryStreamExt};
 
 use self::text::{identifier, list, paths};
@@ -75,7 +75,7 @@ enum Layout {
 async fn layout(snapshot: &Snapshot, file: &SnapshotFile) -> Result<Layout> {
     let columns = &snapshot.schema().fields;
     if snapshot.has_schema_of(file) {
-        return Ok(Layout::Present(columns.len() + usize::from(file.stats().columns.contains_key(&FieldId::ROW_ID))));
+        return Ok(Layout::Present(file.stats().columns.len()));
     }
     if !snapshot.schema().all_fields().iter().any(|field| matches!(field.kind, Type::Struct(_) | Type::Float64)) {
         return Ok(Layout::Earlier(columns.clone()));

@@ -143,6 +143,9 @@ pub struct Dataset {
     /// What its deliveries have settled about the reading of its files, such as the order of day and month.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub reading: BTreeMap<String, String>,
+    /// The pipeline that has a file for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<String>,
 }
 
 /// How maintenance treats a dataset.
@@ -155,6 +158,19 @@ pub struct Upkeep {
     /// In place of the lake's `evict_after`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evict_after_millis: Option<u64>,
+    /// Its schedule: how far its newest stored version may fall behind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_staleness_millis: Option<u64>,
+}
+
+impl Upkeep {
+    pub fn max_staleness(&self) -> Option<Duration> {
+        self.max_staleness_millis.map(Duration::from_millis)
+    }
+
+    pub fn set_max_staleness(&mut self, staleness: Option<Duration>) {
+        self.max_staleness_millis = staleness.map(|it| u64::try_from(it.as_millis()).unwrap_or(u64::MAX));
+    }
 }
 
 /// The audit of an erasure. It holds neither the values nor the condition, which has them too.
@@ -197,6 +213,7 @@ impl Dataset {
             rewritten: None,
             erased: None,
             reading: BTreeMap::new(),
+            pipeline: None,
         }
     }
 }
@@ -215,6 +232,33 @@ pub struct SchemaRecord {
 #[non_exhaustive]
 pub enum Language {
     Sql,
+    /// A file with a function `transform`. The columns of its result are known only once it has run.
+    Python,
+}
+
+impl fmt::Display for Language {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Language::Sql => "sql",
+            Language::Python => "python",
+        })
+    }
+}
+
+/// What a transformation depends on and promises, beyond the values in its inputs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Traits {
+    /// It reads the time of its version.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timed: bool,
+    /// It depends on the order of its inputs' rows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub positional: bool,
+    /// It gives its rows in an order of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ordered: bool,
 }
 
 /// The immutable definition of derived versions.
@@ -230,6 +274,11 @@ pub struct Transformation {
     pub output: Option<SchemaId>,
     /// Two computations from the same inputs are expected to differ.
     pub volatile: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub traits: Traits,
+    /// For Python, the versions of the interpreter and its packages when it was defined.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub packages: BTreeMap<String, String>,
 }
 
 /// A dataset that a transformation reads, as it looked when the transformation was defined.

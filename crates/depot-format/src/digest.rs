@@ -13,14 +13,26 @@ use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
 pub struct Digest(u64);
 
 impl Digest {
-    /// Adds the rows of a batch that has the Arrow types of a Depot schema.
+    /// Adds the rows of a batch that has the Arrow types of a Depot schema. Reserved columns do not count.
     pub fn add(&mut self, batch: &RecordBatch) {
-        let mut rows = vec![0; batch.num_rows()];
-        for column in batch.columns() {
-            mix(column, &mut rows);
-        }
-        self.0 = rows.into_iter().fold(self.0, u64::wrapping_add);
+        self.0 = self.0.wrapping_add(sum(batch));
     }
+
+    /// Takes out rows that were added.
+    pub fn remove(&mut self, batch: &RecordBatch) {
+        self.0 = self.0.wrapping_sub(sum(batch));
+    }
+
+    /// Reads what [`Display`](fmt::Display) wrote.
+    pub fn parse(text: &str) -> Option<Self> {
+        u64::from_str_radix(text.strip_prefix("xxh3-sum:")?, 16).ok().map(Self)
+    }
+}
+
+fn sum(batch: &RecordBatch) -> u64 {
+    let (mut rows, columns) = (vec![0; batch.num_rows()], batch.schema_ref().fields().iter().zip(batch.columns()));
+    columns.filter(|(field, _)| !field.name().starts_with("_depot_")).for_each(|(_, column)| mix(column, &mut rows));
+    rows.into_iter().fold(0, u64::wrapping_add)
 }
 
 /// A hash of each row of columns that have Depot's Arrow types, wide enough to stand for the row.

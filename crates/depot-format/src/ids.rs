@@ -69,6 +69,8 @@ impl BranchId {
 impl FieldId {
     /// The reserved column in which a rewritten file keeps its row ids.
     pub const ROW_ID: Self = Self(2_147_483_540);
+    /// The first of the columns in which a derived version's files keep the state of its aggregates.
+    pub const FIRST_STATE: Self = Self(2_147_000_000);
     /// The only column of a delete file.
     pub const POSITION: Self = Self(2_147_483_545);
 }

@@ -34,7 +34,7 @@ pub use branch::{Branch, MAIN_BRANCH, Member, Standing};
 pub use change::{Change, ChangeSet, Key, Record, Scope};
 pub use dataset::{
     Binding, BoundColumn, Dataset, DatasetKind, Erasure, Input, Language, Namespace, Pin, Producer, Retention,
-    SchemaRecord, Strength, Transformation, Upkeep,
+    SchemaRecord, Strength, Traits, Transformation, Upkeep,
 };
 pub use digest::{Digest, row_hashes};
 pub use error::FormatError;

@@ -96,6 +96,30 @@ impl Schema {
         // An id that meant no column must not come to mean one.
         self.named_by_rules().for_each(|id| *id = moved.get(id).copied().unwrap_or_default());
     }
+
+    /// Like [`Schema::inherit_ids`], but a new id follows from the field's name and parent. So computations that do
+    /// not know of each other give one column one id.
+    pub fn name_ids(&mut self, earlier: Option<&Schema>) {
+        let mut taken = earlier.iter().flat_map(|schema| schema.all_fields()).map(|field| field.id).collect();
+        let earlier: Vec<&Field> = earlier.iter().flat_map(|schema| &schema.fields).collect();
+        name_level(self.fields.iter_mut().collect(), &earlier, FieldId(0), &mut taken);
+    }
+}
+
+fn name_level(fields: Vec<&mut Field>, earlier: &[&Field], parent: FieldId, taken: &mut HashSet<FieldId>) {
+    for field in fields {
+        let same = earlier.iter().find(|old| old.name == field.name);
+        field.id = same.map(|old| old.id).unwrap_or_else(|| {
+            let hash = xxhash_rust::xxh3::xxh3_64_with_seed(field.name.as_bytes(), parent.0.unsigned_abs().into());
+            let mut id = FieldId((1 << 29) + (hash >> 35) as i32);
+            while !taken.insert(id) {
+                id = id.next();
+            }
+            id
+        });
+        let (id, parts) = (field.id, same.map(|old| old.kind.children()).unwrap_or_default());
+        name_level(field.kind.children_mut(), &parts, id, taken);
+    }
 }
 
 fn inherit_level(fields: Vec<&mut Field>, earlier: &[&Field], last: &mut FieldId) {
@@ -123,7 +147,7 @@ fn validate_level(fields: &[&Field], depth: usize, ids: &mut HashSet<FieldId>) -
         if !names.insert(&field.name) {
             return Err(FormatError::DuplicateColumn(field.name.clone()));
         }
-        if field.id.0 < 1 || field.id >= FieldId::ROW_ID || !ids.insert(field.id) {
+        if field.id.0 < 1 || field.id >= FieldId::FIRST_STATE || !ids.insert(field.id) {
             return Err(FormatError::Malformed(format!("field id {} is reserved or used twice", field.id)));
         }
         if let Some(default) = &field.initial_default

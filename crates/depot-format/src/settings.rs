@@ -26,6 +26,9 @@ enum Unit {
     Count,
     Bytes,
     Millis,
+    /// One of these words, whose place is its number.
+    Choice(&'static [&'static str]),
+    Text,
 }
 
 const INLINE_ROWS: SettingInfo = SettingInfo {
@@ -61,6 +64,29 @@ const EVICT_AFTER: SettingInfo =
     any_duration("evict_after", "7d", "How long a derived result stays stored after a newer one is");
 const KEY_LIFETIME: SettingInfo = any_duration("key_lifetime", "30d", "How long an idempotency key is remembered");
 
+const COMPUTE: SettingInfo = SettingInfo {
+    unit: Unit::Choice(&["anywhere", "workers"]),
+    range: "anywhere or workers",
+    ..any_duration("compute", "anywhere", "Whether readers compute derived versions too, or leave that to workers")
+};
+const PYTHON: SettingInfo = SettingInfo {
+    unit: Unit::Text,
+    least: 1,
+    range: "a program's name or absolute path",
+    ..any_duration("python", "python3", "The interpreter of Python transformations")
+};
+const PYTHON_MEMORY: SettingInfo = SettingInfo {
+    unit: Unit::Bytes,
+    least: 50_000_000,
+    range: "at least 50MB",
+    ..any_duration("python_memory", "4GB", "The memory that a Python transformation may use")
+};
+const PYTHON_TIMEOUT: SettingInfo = SettingInfo {
+    least: 1000,
+    range: "at least 1s",
+    ..any_duration("python_timeout", "1h", "How long a Python transformation may run")
+};
+
 const fn any_duration(name: &'static str, default: &'static str, about: &'static str) -> SettingInfo {
     SettingInfo { name, default, about, unit: Unit::Millis, least: 0, most: u64::MAX, range: "a duration" }
 }
@@ -72,6 +98,9 @@ impl SettingInfo {
             Unit::Count => text.parse().map_err(|_| out_of_range())?,
             Unit::Bytes => parse_size(text)?,
             Unit::Millis => u64::try_from(parse_duration(text)?.as_millis()).unwrap_or(u64::MAX),
+            Unit::Choice(words) => words.iter().position(|word| *word == text.trim()).ok_or_else(out_of_range)? as u64,
+            Unit::Text if text.contains('/') && !text.starts_with('/') => return Err(out_of_range()),
+            Unit::Text => text.trim().len() as u64,
         };
         if (self.least..=self.most).contains(&value) { Ok(value) } else { Err(out_of_range()) }
     }
@@ -84,7 +113,18 @@ pub struct Settings(BTreeMap<String, String>);
 
 impl Settings {
     /// Every setting.
-    pub const ALL: &[SettingInfo] = &[EVICT_AFTER, GRACE, INLINE_ROWS, KEY_LIFETIME, LEASE, TARGET_FILE_SIZE];
+    pub const ALL: &[SettingInfo] = &[
+        COMPUTE,
+        EVICT_AFTER,
+        GRACE,
+        INLINE_ROWS,
+        KEY_LIFETIME,
+        LEASE,
+        PYTHON,
+        PYTHON_MEMORY,
+        PYTHON_TIMEOUT,
+        TARGET_FILE_SIZE,
+    ];
 
     /// Finds a setting by name.
     pub fn info(name: &str) -> Result<&'static SettingInfo, FormatError> {
@@ -128,6 +168,23 @@ impl Settings {
 
     pub fn evict_after(&self) -> Duration {
         Duration::from_millis(self.number(&EVICT_AFTER))
+    }
+
+    /// Whether only workers compute derived versions.
+    pub fn leaves_to_workers(&self) -> bool {
+        self.number(&COMPUTE) == 1
+    }
+
+    pub fn python(&self) -> &str {
+        self.text(&PYTHON)
+    }
+
+    pub fn python_memory(&self) -> u64 {
+        self.number(&PYTHON_MEMORY)
+    }
+
+    pub fn python_timeout(&self) -> Duration {
+        Duration::from_millis(self.number(&PYTHON_TIMEOUT))
     }
 
     pub fn key_lifetime(&self) -> Duration {

@@ -45,6 +45,9 @@ pub struct Version {
     /// The files that were delivered to make it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<SourceFile>,
+    /// The end of what its last computation printed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<String>,
 }
 
 /// A file from outside the lake, as it was delivered.
@@ -75,6 +78,7 @@ pub enum Content {
 
 /// The rows of a version, once they are in files.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Stored {
     pub rows: u64,
     pub time: Timestamp,
@@ -84,6 +88,24 @@ pub struct Stored {
     /// For a derived version, what computed it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub engine: Option<String>,
+    /// For a derived version, how long that took.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub millis: u64,
+    /// The version that it was computed from, with the changes of the inputs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<VersionNumber>,
+    /// The sum of the revisions that its inputs had.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub input_revisions: u64,
+    /// The columns that its files have beyond its schema, in words that only its engine needs to understand.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub state: String,
+}
+
+impl Stored {
+    pub fn new(rows: u64, time: Timestamp) -> Self {
+        Self { rows, time, by: None, engine: None, millis: 0, base: None, input_revisions: 0, state: String::new() }
+    }
 }
 
 impl Version {
@@ -106,6 +128,7 @@ impl Version {
             operation: operation.to_owned(),
             message: None,
             sources: Vec::new(),
+            log: None,
         }
     }
 

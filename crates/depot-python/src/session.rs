@@ -5,8 +5,9 @@ use std::sync::Arc;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, SchemaProvider};
 use datafusion::physical_plan::streaming::PartitionStream;
+use depot_core::units::parse_duration;
 use depot_core::{BoxError, Committed, Strength};
-use depot_datafusion::{CommitOptions, DeriveOptions, Output, Splitter};
+use depot_datafusion::{CommitOptions, DeriveOptions, Output, Script, Splitter};
 use futures::TryStreamExt;
 use pyo3::prelude::*;
 use tokio::sync::Mutex;
@@ -93,18 +94,31 @@ impl Session {
         })
     }
 
+    /// With `script`, its inputs and whether it is volatile, the source is Python. `policy` is whether its references
+    /// are strong, and its staleness.
     fn derive(
         &self,
         py: Python<'_>,
         name: String,
-        sql: String,
+        source: String,
+        script: Option<(Vec<String>, bool)>,
         replace: bool,
-        strong: Option<bool>,
+        policy: (Option<bool>, Option<String>),
     ) -> PyResult<Commit> {
         let (session, mut options) = (self.0.clone(), DeriveOptions::default());
         options.replace = replace;
-        options.references = strong.map(|strong| if strong { Strength::Strong } else { Strength::Weak });
-        wait(py, async move { Ok(commit(session.lock().await.derive(&name.parse()?, &sql, options).await?)) })
+        options.references = policy.0.map(|strong| if strong { Strength::Strong } else { Strength::Weak });
+        wait(py, async move {
+            options.max_staleness =
+                policy.1.as_deref().map(parse_duration).transpose().map_err(depot_core::Error::from)?;
+            let (mut session, name) = (session.lock().await, name.parse()?);
+            let Some((inputs, volatile)) = script else {
+                return Ok(commit(session.derive(&name, &source, options).await?));
+            };
+            let mut script = Script::new(source, inputs);
+            script.volatile = volatile;
+            Ok(commit(session.derive_python(&name, &script, options).await?))
+        })
     }
 
     /// The columns of a dataset as the session sees it, and whether it has rules. `None` if there is none.

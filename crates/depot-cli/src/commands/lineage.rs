@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io::IsTerminal;
 
 use depot_core::{Content, DatasetVersion, Edge};
-use depot_datafusion::listings;
+use depot_datafusion::{listings, provenance};
 
 use crate::app::{App, count};
 use crate::report::Result;
@@ -17,18 +17,33 @@ pub struct Args {
     #[arg(long)]
     downstream: bool,
     /// Draw a tree, as is done on a terminal
-    #[arg(long, conflicts_with = "dot")]
+    #[arg(long, group = "form")]
     tree: bool,
     /// Print a graph for Graphviz
-    #[arg(long)]
+    #[arg(long, group = "form")]
     dot: bool,
+    /// List which columns each column is made from
+    #[arg(long, group = "form")]
+    columns: bool,
+    /// List the delivered files that it goes back to, with their hashes
+    #[arg(long, group = "form", conflicts_with = "downstream")]
+    sources: bool,
+    /// Print OpenLineage events, one on each line
+    #[arg(long, group = "form")]
+    openlineage: bool,
 }
 
 pub async fn run(app: &App, args: Args) -> Result<()> {
     let view = app.view().await?;
     let root = view.resolve(&args.name.parse()?).await?;
     let edges = if args.downstream { view.downstream(&root).await? } else { view.upstream(&root).await? };
-    if args.dot {
+    if args.columns {
+        app.listing(listings::column_lineage(&provenance::column_edges(&view, &edges).await?)?).await
+    } else if args.sources {
+        app.listing(listings::origins(&view.origins(&root).await?)?).await
+    } else if args.openlineage {
+        provenance::openlineage(&view, &edges).await?.iter().try_for_each(|event| app.line(event))
+    } else if args.dot {
         let arrows =
             edges.iter().map(|edge| format!("  {:?} -> {:?};\n", edge.input.to_string(), edge.dataset.to_string()));
         app.line(&format!("digraph lineage {{\n  {:?};\n{}}}", root.to_string(), arrows.collect::<String>()))

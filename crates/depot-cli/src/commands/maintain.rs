@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use depot_core::units::{format_duration, parse_duration};
-use depot_core::{ErrorKind, Maintainer};
+use depot_core::{ErrorKind, Maintainer, Scheduler};
 use depot_datafusion::listings;
 
 use crate::app::{App, count};
 use crate::report::{self, Refusal, Result};
 
-/// Publish, collect, evict and compact, now and then again and again
+/// Keep schedules, and publish, collect, evict and compact, again and again
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Make one pass and exit, with 1 if a job failed
     #[arg(long)]
     once: bool,
-    /// The pause between two passes
+    /// The pause between two passes; schedules are kept all the while
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration, conflicts_with = "once")]
     every: Duration,
 }
@@ -27,9 +27,9 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
 
 async fn work(app: &App, args: &Args) -> Result<()> {
     let lake = app.lake().await?;
-    let mut maintainer = Maintainer::new(lake);
+    let (mut maintainer, mut scheduler) = (Maintainer::new(lake), Scheduler::new(lake, app.session().await?.engine()));
     if args.once {
-        let jobs = maintainer.pass().await?;
+        let jobs = [scheduler.pass().await?, maintainer.pass().await?].concat();
         if !app.is_for_people() {
             app.listing(listings::jobs(&jobs)?).await?;
         }
@@ -42,6 +42,9 @@ async fn work(app: &App, args: &Args) -> Result<()> {
         };
     }
     tracing::info!("maintaining {}, with {} between passes", lake.location(), format_duration(args.every));
+    // In a task of its own, so that no pass holds up a schedule.
+    let mut schedules = tokio::task::JoinSet::new();
+    schedules.spawn(scheduler.run());
     loop {
         match maintainer.pass().await {
             Err(error) if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Unsupported) => {

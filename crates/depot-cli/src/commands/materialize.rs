@@ -1,6 +1,6 @@
 //! `depot materialize`.
 
-use depot_core::Strength;
+use depot_core::{MaterializeOptions, Materialized, Strength};
 use depot_datafusion::listings::Columns;
 
 use crate::app::{App, count};
@@ -20,6 +20,15 @@ pub struct Args {
     /// The pin's label [default: v3 for version 3]
     #[arg(long, requires = "pin")]
     label: Option<String>,
+    /// Say what each version was computed from, or why it was computed in full
+    #[arg(long)]
+    explain: bool,
+    /// Start from no earlier version
+    #[arg(long)]
+    full: bool,
+    /// Leave it to the workers, and do not wait
+    #[arg(long, conflicts_with_all = ["explain", "full"])]
+    queue: bool,
 }
 
 pub async fn run(app: &App, args: Args) -> Result<()> {
@@ -27,11 +36,21 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
     let version = view.resolve(&args.name.parse()?).await?;
     let label = args.label.unwrap_or_else(|| format!("v{}", version.version.number));
     depot_core::check_label(&label)?;
-    let computed = view.materialize(&version, engine).await?;
-    let mut lines: Vec<String> = computed
-        .iter()
-        .map(|it| format!("Computed {}@{}: {}", it.dataset, it.version, count(it.rows, "row")))
-        .collect();
+    let mut options = MaterializeOptions::default();
+    options.full = args.full;
+    let computed = if args.queue { Vec::new() } else { view.materialize_with(&version, engine, &options).await? };
+    let line = |it: &Materialized| {
+        let (mode, rows) = (if it.base.is_some() { " incrementally" } else { "" }, count(it.rows, "row"));
+        let reason = if args.explain { format!("\n  {}: {}", it.mode(), it.reason) } else { String::new() };
+        format!("Computed {}@{}{mode}: {rows}{reason}", it.dataset, it.version)
+    };
+    let mut lines: Vec<String> = computed.iter().map(line).collect();
+    if args.queue && view.request(&version).await? {
+        lines.push(format!("Queued {version}"));
+        if view.workers().await? == 0 {
+            app.progress.event(&depot_core::Event::NoWorker);
+        }
+    }
     if lines.is_empty() {
         lines.push(format!("{version} is stored already"));
     }
@@ -41,5 +60,6 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         lines.push(super::pin::sentence(&version, &pin));
     }
     let rows = Columns::of(&computed).text("dataset", |it| &it.dataset).int("version", |it| it.version.0);
-    app.outcome(&lines.join("\n"), rows.text("mode", |_| "full").int("rows", |it| it.rows).finish()?).await
+    let rows = rows.text("mode", Materialized::mode).int("rows", |it| it.rows).text("reason", |it| &it.reason);
+    app.outcome(&lines.join("\n"), rows.finish()?).await
 }

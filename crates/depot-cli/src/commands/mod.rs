@@ -21,6 +21,7 @@ macro_rules! commands {
     };
 }
 
+mod apply;
 mod branch;
 mod check;
 mod compact;
@@ -48,6 +49,7 @@ mod policy;
 mod publish;
 mod reading;
 mod recover;
+mod reproduce;
 mod retain;
 mod serve;
 mod shell;
@@ -56,12 +58,14 @@ mod sources;
 mod sql;
 mod unpin;
 mod versions;
+mod worker;
 
 commands! {
     Init => init, Demo => demo, Config => config,
     Ingest => ingest, Export => export, Sql => sql,
     DuckdbSql => duckdb_sql, Serve => serve, Import => import, Publish => publish,
-    Derive => derive, Materialize => materialize, Evict => evict,
+    Derive => derive, Apply => apply, Materialize => materialize, Reproduce => reproduce, Evict => evict,
+    Worker => worker,
     Ls => ls, Show => show, Versions => versions, Lineage => lineage, Sources => sources, Files => files, Diff => diff,
     Branch => branch, Pin => pin, Unpin => unpin, Pins => pins, Retain => retain,
     Maintain => maintain, Policy => policy, Compact => compact, Gc => gc, Erase => erase, Check => check, Recover => recover, Migrate => migrate,
@@ -79,7 +83,7 @@ impl Command {
     }
 
     fn is_service(&self) -> bool {
-        matches!(self, Command::Maintain(_) | Command::Serve(_))
+        matches!(self, Command::Maintain(_) | Command::Serve(_) | Command::Worker(_))
     }
 }
 

@@ -19,16 +19,19 @@ pub struct Args {
     /// For a derived dataset, how long a result stays stored after a newer one is, or `default`
     #[arg(long, value_name = "DURATION")]
     evict_after: Option<String>,
+    /// For a derived dataset, how far its newest stored version may fall behind, or `none`
+    #[arg(long, value_name = "DURATION")]
+    max_staleness: Option<String>,
 }
 
 pub async fn run(app: &App, args: Args) -> Result<()> {
     let name: DatasetName = args.name.parse()?;
     let dataset = app.view().await?.dataset(&name).await?.dataset;
     let (is_table, mut upkeep) = (dataset.kind != DatasetKind::Derived, dataset.upkeep);
-    if if is_table { args.evict_after.is_some() } else { args.compaction.is_some() } {
+    if if is_table { args.evict_after.is_some() || args.max_staleness.is_some() } else { args.compaction.is_some() } {
         let message = format!(
             "{name} is {}",
-            if is_table { "a table, which is never evicted" } else { "derived, and so never compacted" }
+            if is_table { "a table, which is never evicted or computed" } else { "derived, and so never compacted" }
         );
         return Err(Refusal::new(message, None).into());
     }
@@ -36,6 +39,9 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
     if let Some(text) = args.evict_after {
         let duration = (text != "default").then(|| parse_duration(&text)).transpose()?;
         upkeep.evict_after_millis = duration.map(|it| u64::try_from(it.as_millis()).unwrap_or(u64::MAX));
+    }
+    if let Some(text) = args.max_staleness {
+        upkeep.set_max_staleness((text != "none").then(|| parse_duration(&text)).transpose()?);
     }
     if upkeep != dataset.upkeep {
         app.lake().await?.set_upkeep(&name, upkeep).await?;
@@ -47,6 +53,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         .text("dataset", |()| &name)
         .text("retention", |()| dataset.retention)
         .maybe_text("compaction", |()| compaction)
-        .maybe_text("evict_after", |()| (!is_table).then_some(&evict_after));
+        .maybe_text("evict_after", |()| (!is_table).then_some(&evict_after))
+        .maybe_text("max_staleness", |()| upkeep.max_staleness().map(format_duration));
     app.listing(rows.finish()?).await
 }

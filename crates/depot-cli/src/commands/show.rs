@@ -1,6 +1,6 @@
 //! `depot show`.
 
-use depot_core::Content;
+use depot_core::{Content, Language};
 use depot_datafusion::listings::{self, Details};
 
 use crate::app::{App, count};
@@ -38,6 +38,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         ("References", transformation.map(|_| dataset.references.to_string())),
         ("Compaction", dataset.upkeep.manual_compaction.then(|| "manual".to_owned())),
         ("Evict after", details.evict_after()),
+        ("Staleness", details.max_staleness().map(|it| format!("at most {it}"))),
         ("Columns", joined(details.columns(), "\n")),
         ("Constraints", joined(details.constraints(), "\n")),
         ("Partitioned", joined(schema.partitioning_texts(), ", ")),
@@ -47,10 +48,15 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         ("Sources", joined(details.sources(), "\n")),
         ("Reading", joined(details.reading(), " ")),
         ("Inputs", joined(details.inputs(), "\n")),
-        ("Query", transformation.map(|it| it.source.clone())),
+        ("Query", details.source(Language::Sql).cloned()),
+        ("Script", details.source(Language::Python).map(|it| it.trim_end().to_owned())),
+        ("Packages", joined(details.packages().chunks(4).map(|line| line.join(" ")).collect(), "\n")),
+        ("Pipeline", dataset.pipeline.clone()),
         ("Volatile", is_volatile.then(|| "yes, so it is never evicted".to_owned())),
         ("Engine", stored.and_then(|it| it.engine.clone())),
         ("Digest", version.and_then(|it| it.digest.clone())),
+        ("Base", stored.and_then(|it| it.base).map(|base| format!("version {base}"))),
+        ("Log", version.and_then(|it| Some(it.log.as_ref()?.trim_end().to_owned()))),
     ];
     let line = |(label, value): (&str, Option<String>)| {
         Some(format!("{label:<12}{}", value?.replace('\n', &format!("\n{:12}", ""))))

@@ -3,6 +3,7 @@
 
 mod failures;
 mod transcripts;
+mod workers;
 mod writers;
 
 use std::path::Path;

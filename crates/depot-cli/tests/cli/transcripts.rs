@@ -159,3 +159,36 @@ fn deliveries() {
     );
     insta::assert_snapshot!(shown);
 }
+
+#[test]
+fn pipelines() {
+    let shown = Terminal::new().transcript(
+        r#"
+        depot init
+        printf 'region,amount\nnorth,3\nsouth,4\n' > jan.csv && depot ingest jan.csv --into orders
+        mkdir -p shop/marts && echo 'SELECT * FROM orders WHERE amount > 0;' > shop/valid.sql
+        printf -- '-- depot: max-staleness=10m\nSELECT region, sum(amount) AS total FROM valid GROUP BY region' > shop/marts/sales.sql
+        depot apply shop --dry-run && depot ls
+        depot apply shop
+        depot apply shop
+        depot materialize marts.sales --explain
+        printf 'region,amount\nnorth,5\n' > feb.csv && depot ingest feb.csv --into orders --append
+        depot materialize marts.sales --explain
+        depot reproduce marts.sales --upstream
+        depot lineage marts.sales --columns
+        depot lineage marts.sales --sources
+        depot lineage marts.sales --openlineage | grep -o '"eventType":"[A-Z]*"'
+        echo 'SELECT region FROM orders' > shop/valid.sql && depot apply shop
+        echo 'SELECT * FROM marts.sales' > shop/valid.sql && depot apply shop
+        echo '-- depot: fast' > shop/valid.sql && depot apply shop
+        printf -- '-- depot: refs=strong\nSELECT * FROM orders WHERE amount > 0' > shop/valid.sql && depot apply shop
+        echo 'SELECT region FROM orders' > shop/valid.sql && echo 'SELECT 1 AS n' > shop/marts/one.sql && rm shop/marts/sales.sql
+        depot apply shop
+        depot apply shop --prune
+        depot ls
+        depot derive dice --sql 'SELECT random() AS n' && depot reproduce dice
+        depot materialize dice && depot reproduce dice > /dev/null
+        "#,
+    );
+    insta::assert_snapshot!(shown);
+}

@@ -5,7 +5,7 @@ use depot_testkit::Postgres;
 use crate::Terminal;
 
 /// Runs `test` with the command `depot` on a new lake of each catalog.
-fn on_both_catalogs(test: impl Fn(&Terminal, &str)) {
+pub fn on_both_catalogs(test: impl Fn(&Terminal, &str)) {
     let postgres = Postgres::shared().map(|server| server.database());
     for lake in ["lake".to_owned()].into_iter().chain(postgres) {
         let (terminal, depot) = (Terminal::new(), format!("depot --format csv --lake '{lake}'"));

@@ -139,7 +139,7 @@ impl Merge {
         };
         let it = self.side.transformation(id).await?;
         let output = self.side.shape(ours).await?.as_ref().clone();
-        Ok(Definition { volatile: it.volatile, ..Definition::sql(&it.source, it.inputs.clone(), output) })
+        Ok(Definition::of(&it, output))
     }
 
     /// The dataset keeps its id, so that the definitions that read it need no change.

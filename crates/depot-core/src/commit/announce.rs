@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use depot_format::{Dataset, DatasetId, DatasetName, Transformation};
+use depot_format::{Dataset, DatasetId, DatasetName, Language, Transformation};
 
 use super::Staging;
 use crate::Result;
@@ -41,7 +41,8 @@ pub(crate) async fn announce(staging: &mut Staging<'_>, causes: Causes, message:
     for id in upstream_first(&graph)? {
         let Some((dataset, transformation)) = graph.remove(&id) else { continue };
         let is_defined = defined.contains_key(&id);
-        let (mut has_news, mut is_reshaped, mut is_computable) = (is_defined, outdated.contains(&id), true);
+        let (mut has_news, mut is_reshaped, mut is_computable) =
+            (is_defined, outdated.contains(&id) || transformation.language != Language::Sql, true);
         for input in &transformation.inputs {
             match changed.get(&input.dataset) {
                 Some(reshaped) => (has_news, is_reshaped) = (true, is_reshaped | reshaped),

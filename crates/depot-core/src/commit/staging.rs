@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use depot_catalog::{CommitRow, LakeState, Txn};
 use depot_format::{
-    Change, DataFile, Dataset, DatasetId, Entry, FileId, Key, LeaseId, Member, Record, Schema, SchemaId, SchemaRecord,
-    Stamp, Timestamp, Token, Transformation, TransformationId, Version,
+    Change, DataFile, Dataset, DatasetId, Entry, FieldId, FileId, FileStats, Key, LeaseId, Member, Record, Schema,
+    SchemaId, SchemaRecord, Stamp, Timestamp, Token, Transformation, TransformationId, Version,
 };
 
 use crate::Result;
@@ -35,6 +35,8 @@ pub(crate) struct Staging<'a> {
     transformations: BTreeMap<TransformationId, Arc<Transformation>>,
     changes: Vec<Change>,
     files: Vec<(DataFile, u64)>,
+    /// The dataset for which each of those was added or extended.
+    written: BTreeSet<(DatasetId, FileId)>,
     chunks: Vec<(FileId, u64, Bytes)>,
     objects: Vec<Arc<PendingObject>>,
 }
@@ -62,6 +64,7 @@ impl<'a> Staging<'a> {
             transformations: BTreeMap::new(),
             changes: Vec::new(),
             files: Vec::new(),
+            written: BTreeSet::new(),
             chunks: Vec::new(),
             objects: Vec::new(),
         }
@@ -194,6 +197,7 @@ impl<'a> Staging<'a> {
     /// Adds a file to `version` and, unless `only` is set, to those that follow it.
     pub fn add_file(&mut self, version: &Version, schema: SchemaId, new: &NewFile, only: bool) -> FileId {
         let (file, from, to) = (self.register(schema, new), version.number, only.then(|| version.number.next()));
+        self.written.insert((version.dataset, file));
         self.put(Record::Entry(Entry {
             dataset: version.dataset,
             branch: version.branch,
@@ -232,14 +236,23 @@ impl<'a> Staging<'a> {
     pub async fn extend_file(&mut self, version: &Version, schema: SchemaId, new: &NewFile) -> Result<bool> {
         let Body::Chunk(chunk) = &new.body else { return Ok(false) };
         let sealed = self.state.sealed.max(run_start(self.stamp.commit));
-        let open = self.txn.open_files(version.dataset, version.branch, sealed).await?.into_iter().find(|open| {
-            (open.file.schema, open.file.target, open.entry.rows) == (schema, new.target, open.file.stats.rows)
+        // Only the latest file of its kind will do, or row ids would not rise in the order of the inserts.
+        let has_ids = |stats: &FileStats| stats.columns.contains_key(&FieldId::ROW_ID);
+        let is_alike = |file: &DataFile| file.target == new.target && has_ids(&file.stats) == has_ids(&new.stats);
+        let latest = self.txn.open_files(version.dataset, version.branch, sealed).await?;
+        let open = latest.into_iter().find(|open| is_alike(&open.file)).filter(|open| {
+            open.is_open
+                && (open.file.schema, open.entry.rows) == (schema, open.file.stats.rows)
                 && open.file.stats.columns.keys().eq(new.stats.columns.keys())
                 && open.entry.rows + new.stats.rows <= inline::FILE_ROWS
                 && open.inline_bytes + chunk.len() as u64 <= inline::FILE_BYTES
-                && self.files.iter().all(|(file, _)| file.id != open.file.id)
+                && !self
+                    .files
+                    .iter()
+                    .any(|(file, _)| self.written.contains(&(version.dataset, file.id)) && is_alike(file))
         });
         let Some(mut open) = open else { return Ok(false) };
+        self.written.insert((version.dataset, open.file.id));
         open.file.stats.merge(&new.stats);
         self.chunks.push((open.file.id, open.entry.rows, chunk.clone()));
         self.put(Record::Entry(Entry { to: Some(version.number), ..open.entry }));

@@ -198,10 +198,10 @@ async fn evict_descendants(
         let (numbers, mut stored) = (versions.iter().map(|version| version.number).collect::<BTreeSet<_>>(), 0);
         let entries = staging.txn.entries_of(*dataset).await?;
         files.extend(entries.iter().filter(|entry| numbers.contains(&entry.from)).map(|entry| entry.file));
-        // The reason of a failure may quote a value, and a digest would make the next result look like a fault.
+        // A log or the reason of a failure may quote a value, and a digest would make the next result look like a fault.
         for mut version in versions.into_iter().filter(|it| it.content != Content::Announced || it.digest.is_some()) {
             stored += u64::from(version.stored().is_some());
-            (version.revision, version.digest) = (version.revision + 1, None);
+            (version.revision, version.digest, version.log) = (version.revision + 1, None, None);
             evict(staging, version).await?;
         }
         let name = mark(staging, *dataset, &numbers, erased).await?;

@@ -25,6 +25,8 @@ pub(super) struct Node {
     /// When it was stored, and whether it could be computed again.
     stored: Option<(Timestamp, bool)>,
     evict_after: Option<Duration>,
+    /// It is the last result of a schedule.
+    is_scheduled: bool,
     reads: Box<[DatasetId]>,
     inputs: Vec<usize>,
 }
@@ -34,6 +36,7 @@ pub(super) struct Node {
 pub(super) enum Reason {
     Newest,
     Retained,
+    Scheduled,
     Pinned(String, Strength),
     Branch(BranchId),
     /// The node with this index needs it.
@@ -75,6 +78,9 @@ impl Graph {
         let transformations: HashMap<_, _> = transformations.iter().map(|it| (Some(it.id), it)).collect();
         let mut labels = HashMap::<_, Vec<_>>::new();
         pins.iter().for_each(|pin| labels.entry(pin.version).or_default().push((pin.label.clone(), pin.strength)));
+        let has_schedule =
+            dataset.upkeep.max_staleness_millis.is_some() && dataset.dropped.is_none() && branch == BranchId::MAIN;
+        let scheduled = versions.iter().rfind(|it| has_schedule && it.stored().is_some()).map(|it| it.number);
         for (version, newer) in versions.iter().zip((0..versions.len() as u64).rev()) {
             let transformation = transformations.get(&version.transformation);
             let is_newest = version.superseded.is_none() && branch == BranchId::MAIN;
@@ -95,6 +101,7 @@ impl Graph {
                 stored: version.stored().map(|stored| (stored.time, transformation.is_some_and(|it| !it.volatile))),
                 reads: transformation.iter().flat_map(|it| &it.inputs).map(|input| input.dataset).collect(),
                 inputs: Vec::new(),
+                is_scheduled: scheduled == Some(version.number),
                 evict_after: dataset.upkeep.evict_after_millis.map(Duration::from_millis),
             });
         }
@@ -146,7 +153,8 @@ impl Graph {
         };
 
         for (node, kept) in nodes.iter().zip(&mut kept) {
-            *kept = node.reference(Strength::Strong).or(node.held_by.map(Reason::Branch)).map(|reason| (reason, true));
+            let others = node.held_by.map(Reason::Branch).or(node.is_scheduled.then_some(Reason::Scheduled));
+            *kept = node.reference(Strength::Strong).or(others).map(|reason| (reason, true));
         }
         keep_upstream(&mut kept, true);
 
@@ -163,7 +171,14 @@ impl Graph {
         keep_upstream(&mut kept, false);
 
         let collect = order.iter().rev().copied().filter(|index| kept[*index].is_none()).collect();
-        let evict = self.superseded(&kept, now, evict_after);
+        // The next refresh of a schedule starts from all of these.
+        let mut is_base: Vec<bool> = nodes.iter().map(|node| node.is_scheduled).collect();
+        for index in order.iter().rev().copied() {
+            let is_needed = is_base[index];
+            nodes[index].inputs.iter().for_each(|input| is_base[*input] |= is_needed);
+        }
+        let mut evict = self.superseded(&kept, now, evict_after);
+        evict.retain(|index| !is_base[*index]);
         Plan { kept, collect, evict }
     }
 

@@ -110,6 +110,7 @@ impl Survey {
                 Reason::Retained => {
                     format!("its retention is {}", self.datasets[&self.graph.nodes[index].dataset].retention)
                 }
+                Reason::Scheduled => "it is the last result of its schedule".to_owned(),
                 Reason::Pinned(label, strength) => format!("it has the {strength} pin {label:?}"),
                 Reason::Branch(id) => format!("the branch {:?} has it", self.graph.branches[id].name),
                 Reason::Upstream(reader) => format!("{} is computed from it", name(*reader)),

@@ -1,8 +1,9 @@
 //! Making, naming and dropping namespaces and datasets.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use depot_format::{DEFAULT_NAMESPACE, Dataset, DatasetId, DatasetKind, DatasetName, Schema};
+use depot_format::{DEFAULT_NAMESPACE, Dataset, DatasetId, DatasetKind, DatasetName, Language, Schema, Strength};
 
 use super::draft::Base;
 use super::{Definition, Delivery, Dependents, Draft, IfExists, Transaction};
@@ -146,13 +147,45 @@ impl Transaction {
     pub async fn derive(&mut self, name: &DatasetName, definition: Definition, if_exists: IfExists) -> Result<()> {
         let (mut draft, mut output) =
             (self.create(name, DatasetKind::Derived, if_exists).await?, definition.output.clone());
-        output.inherit_ids(Some(&draft.schema), draft.dataset.last_field_id);
-        output.validate()?;
-        draft.set_schema(output);
+        // Until Python has run, the dataset keeps the columns that it had, and with them their ids.
+        if definition.language == Language::Sql {
+            output.inherit_ids(Some(&draft.schema), draft.dataset.last_field_id);
+            output.validate()?;
+            draft.set_schema(output);
+        }
         draft.dataset.references = definition.references.unwrap_or(draft.dataset.references);
         draft.definition = Some(definition);
         self.keep(draft);
         Ok(())
+    }
+
+    async fn change_derived(&mut self, name: &DatasetName, change: impl FnOnce(&mut Dataset)) -> Result<()> {
+        let mut draft = self.existing(name).await?;
+        if draft.dataset.kind != DatasetKind::Derived {
+            return Err(Cause::NotDerived(name.clone()).into());
+        }
+        let upkeep = draft.dataset.upkeep;
+        change(&mut draft.dataset);
+        if draft.dataset.upkeep != upkeep && draft.base.is_some() {
+            self.view.line().refuse_unless_main("change a schedule")?;
+        }
+        self.keep(draft);
+        Ok(())
+    }
+
+    /// Sets or removes the schedule of a derived dataset. It gets no new version.
+    pub async fn set_max_staleness(&mut self, name: &DatasetName, staleness: Option<Duration>) -> Result<()> {
+        self.change_derived(name, |dataset| dataset.upkeep.set_max_staleness(staleness)).await
+    }
+
+    /// Sets whether the retention of a derived dataset holds its inputs. It gets no new version.
+    pub async fn set_references(&mut self, name: &DatasetName, references: Strength) -> Result<()> {
+        self.change_derived(name, |dataset| dataset.references = references).await
+    }
+
+    /// Says which pipeline has a file for a derived dataset. It gets no new version.
+    pub async fn set_pipeline(&mut self, name: &DatasetName, pipeline: Option<String>) -> Result<()> {
+        self.change_derived(name, |dataset| dataset.pipeline = pipeline).await
     }
 
     /// Drops a dataset. Its name is free at once; versions that others hold stay readable through them.

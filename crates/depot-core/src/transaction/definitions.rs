@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use depot_format::{
-    BoundColumn, Dataset, DatasetId, DatasetName, Field, Input, Language, Record, Schema, Transformation,
-    TransformationId,
+    BoundColumn, Dataset, DatasetId, DatasetName, Field, Input, Language, Record, Schema, TransformationId,
 };
 
 use super::{Definition, Dependents, Draft, Transaction, is_provisional};
@@ -88,24 +87,21 @@ impl Transaction {
         };
         let is_live =
             dataset.frozen.is_none() && staging.newest(dataset.id).await?.is_some_and(|it| it.retired.is_none());
-        let is_same = before.as_ref().is_some_and(|it| it.source == definition.source && it.inputs == inputs);
+        let is_same = before.as_ref().is_some_and(|it| {
+            (it.language, &it.source, &it.inputs, it.volatile, &it.packages)
+                == (definition.language, &definition.source, &inputs, definition.volatile, &definition.packages)
+        });
         if is_live && is_same && !draft.is_reshaped() {
             return Ok(false);
         }
-        let output = match before.and_then(|before| before.output).filter(|_| !draft.is_reshaped()) {
-            Some(output) => output,
-            None => staging.add_schema(&mut dataset, draft.schema.clone()),
+        // The columns of Python's results may have moved on from those that it was defined with.
+        let kept = before.filter(|it| it.language == Language::Sql && !draft.is_reshaped()).and_then(|it| it.output);
+        let output = match kept {
+            None if !draft.schema.fields.is_empty() => Some(staging.add_schema(&mut dataset, draft.schema.clone())),
+            kept => kept,
         };
         let id = TransformationId(staging.next_id());
-        staging.add_transformation(Transformation {
-            dataset: dataset.id,
-            id,
-            language: Language::Sql,
-            source: definition.source.clone(),
-            inputs,
-            output: Some(output),
-            volatile: definition.volatile,
-        });
+        staging.add_transformation(Definition { inputs, ..definition.clone() }.record(dataset.id, id, output));
         (dataset.transformation, dataset.frozen) = (Some(id), None);
         staging.put(Record::Dataset(dataset.clone()));
         causes.defined.insert(dataset.id, (dataset, staging.transformation(id).await?));
@@ -121,6 +117,7 @@ impl Transaction {
     ) -> Result<Option<Arc<Schema>>> {
         let in_use = |what: String| Err(Cause::InUse { what, source: Readers(vec![reader.clone()]) }.into());
         match self.work.drafts.get(&input.dataset) {
+            Some(draft) if draft.definition.as_ref().is_some_and(|it| it.language != Language::Sql) => return Ok(None),
             Some(draft) if draft.is_reshaped() || draft.definition.is_some() => {
                 return match missing_column(input, &draft.schema.shown()) {
                     Some(column) if self.merged.is_none() => {
@@ -141,7 +138,9 @@ impl Transaction {
         let newest =
             newest.ok_or_else(|| Cause::Collected { name: dataset.name.clone(), wanted: "newest version".into() })?;
         let shape = match dataset.transformation {
-            Some(id) => staging.transformation(id).await?.output,
+            Some(id) => {
+                staging.transformation(id).await.map(|it| it.output.filter(|_| it.language == Language::Sql))?
+            }
             None => newest.schema,
         };
         if let Some(shape) = shape

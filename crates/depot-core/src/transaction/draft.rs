@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use depot_format::{Content, Dataset, DatasetId, FieldId, FileId, Schema, SchemaId, Stamp, Stored, Version};
+use depot_format::{Content, Dataset, DatasetId, FieldId, FileId, Language, Schema, SchemaId, Stamp, Stored, Version};
 use roaring::RoaringTreemap;
 
 use super::{Definition, Delivery, Dependents};
@@ -118,8 +118,9 @@ impl Draft {
     }
 
     pub(super) fn has_changes(&self) -> bool {
+        let policy = |it: &Dataset| (it.standing(), it.upkeep, it.pipeline.clone());
         self.makes_version()
-            || self.base.as_ref().is_none_or(|base| base.listing.dataset.standing() != self.dataset.standing())
+            || self.base.as_ref().is_none_or(|base| policy(&base.listing.dataset) != policy(&self.dataset))
     }
 
     pub(super) fn deleted(&self, file: FileId) -> u64 {
@@ -167,12 +168,13 @@ impl Draft {
         }
         let mut version = pending_version(view, &dataset);
         version.schema = Some(SchemaId(self.pending_id()));
-        if self.definition.is_some() {
+        if let Some(definition) = &self.definition {
+            version.schema.take_if(|_| definition.language != Language::Sql);
             version.transformation = Some(depot_format::TransformationId(self.pending_id()));
             (dataset.transformation, dataset.frozen) = (version.transformation, None);
         } else {
             let (rows, time) = (self.rows_after(self.rows_in_base()), version.created.time);
-            version.content = Content::Stored(Stored { rows, time, by: None, engine: None });
+            version.content = Content::Stored(Stored::new(rows, time));
         }
         let base = self.base.as_ref().filter(|_| !self.is_cleared).and_then(|base| base.listing.version().ok());
         Listing { dataset, newest: Some(version), layout: 0, origin: Origin::Pending(base.map(Arc::new)) }

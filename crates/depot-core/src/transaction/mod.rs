@@ -20,7 +20,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use depot_format::{
-    Branch, CommitId, DatasetId, DatasetName, Input, Schema, SourceFile, Strength, VersionNumber, check_word,
+    Branch, CommitId, DatasetId, DatasetName, Input, Language, Schema, SchemaId, SourceFile, Strength, Traits,
+    Transformation, TransformationId, VersionNumber, check_word,
 };
 use parking_lot::Mutex;
 
@@ -85,21 +86,44 @@ pub enum IfExists {
     Replace(Dependents),
 }
 
-/// A SQL transformation that an engine has checked and bound to its inputs.
+/// A transformation that an engine has checked and bound to its inputs.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Definition {
+    pub language: Language,
     pub source: String,
     pub inputs: Vec<Input>,
+    /// It has no columns where they are known only once the transformation has run.
     pub output: Schema,
     pub volatile: bool,
+    pub traits: Traits,
+    pub packages: BTreeMap<String, String>,
     /// Absent means weak for a new dataset, and no change for one that is redefined.
     pub references: Option<Strength>,
 }
 
 impl Definition {
     pub fn sql(source: impl Into<String>, inputs: Vec<Input>, output: Schema) -> Self {
-        Self { source: source.into(), inputs, output, volatile: false, references: None }
+        let (volatile, traits, packages, references) = Default::default();
+        Self { language: Language::Sql, source: source.into(), inputs, output, volatile, traits, packages, references }
+    }
+
+    /// An input with no columns bound is given all that it has.
+    pub fn python(source: impl Into<String>, inputs: Vec<Input>, packages: BTreeMap<String, String>) -> Self {
+        let mut definition =
+            Self { language: Language::Python, packages, ..Self::sql(source, inputs, Schema::default()) };
+        (definition.traits.positional, definition.traits.ordered) = (true, true);
+        definition
+    }
+
+    pub(crate) fn of(transformation: &Transformation, output: Schema) -> Self {
+        let Transformation { language, source, inputs, volatile, traits, packages, .. } = transformation.clone();
+        Self { language, source, inputs, output, volatile, traits, packages, references: None }
+    }
+
+    pub(crate) fn record(self, dataset: DatasetId, id: TransformationId, output: Option<SchemaId>) -> Transformation {
+        let Self { language, source, inputs, volatile, traits, packages, .. } = self;
+        Transformation { dataset, id, language, source, inputs, output, volatile, traits, packages }
     }
 }
 

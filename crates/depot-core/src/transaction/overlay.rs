@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use depot_format::{
-    Dataset, DatasetId, DatasetName, Language, Namespace, Schema, SchemaId, Transformation, TransformationId,
-};
+use depot_format::{Dataset, DatasetId, DatasetName, Namespace, Schema, SchemaId, Transformation, TransformationId};
 use tokio::sync::OnceCell;
 
 use super::draft::pending_version;
@@ -72,16 +70,7 @@ impl Overlay {
 
     pub fn transformation(&self, id: TransformationId) -> Option<Arc<Transformation>> {
         let draft = self.draft(id.0)?;
-        let definition = draft.definition.clone()?;
-        Some(Arc::new(Transformation {
-            dataset: draft.id(),
-            id,
-            language: Language::Sql,
-            source: definition.source,
-            inputs: definition.inputs,
-            output: Some(SchemaId(id.0)),
-            volatile: definition.volatile,
-        }))
+        Some(Arc::new(draft.definition.clone()?.record(draft.id(), id, Some(SchemaId(id.0)))))
     }
 
     pub async fn find(&self, view: &View, name: &DatasetName) -> Result<Option<Listing>> {

@@ -179,6 +179,7 @@ impl Transaction {
             };
             let mut dataset = dataset.with_standing(wanted.standing());
             dataset.last_field_id = dataset.last_field_id.max(wanted.last_field_id);
+            (dataset.upkeep, dataset.pipeline) = (wanted.upkeep, wanted.pipeline.clone());
             if dataset.kind == DatasetKind::Derived && dataset.references == Strength::Strong {
                 staging.adds_reference();
             }
@@ -190,18 +191,21 @@ impl Transaction {
         fn pick<T: PartialEq + Clone>(wanted: &T, seen: &T, now: &T) -> T {
             if wanted == seen { now } else { wanted }.clone()
         }
-        let dataset = before.clone().with_standing(Standing {
+        let mut dataset = before.clone().with_standing(Standing {
             name: pick(&wanted.name, &seen.name, &before.name),
             comment: pick(&wanted.comment, &seen.comment, &before.comment),
             frozen: pick(&wanted.frozen, &seen.frozen, &before.frozen),
             references: pick(&wanted.references, &seen.references, &before.references),
             ..before.standing()
         });
+        dataset.pipeline = pick(&wanted.pipeline, &seen.pipeline, &before.pipeline);
+        let [wanted, seen, now] = [wanted, seen, &before].map(|it| it.upkeep.max_staleness_millis);
+        dataset.upkeep.max_staleness_millis = pick(&wanted, &seen, &now);
         if dataset.name != before.name {
             unbind(staging, &before.name).await?;
             self.bind(staging, &dataset, format!("renames {} to {}", before.name, dataset.name)).await?;
         }
-        if dataset.references != before.references {
+        if (dataset.references, dataset.upkeep) != (before.references, before.upkeep) {
             staging.adds_reference();
         }
         if dataset != before {

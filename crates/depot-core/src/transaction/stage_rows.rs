@@ -73,12 +73,7 @@ impl Transaction {
         if let Some(delivery) = &draft.delivery {
             (version.sources, dataset.reading) = (delivery.sources.clone(), delivery.reading.clone());
         }
-        version.content = Content::Stored(Stored {
-            rows: draft.rows_after(before),
-            time: staging.stamp.time,
-            by: None,
-            engine: None,
-        });
+        version.content = Content::Stored(Stored::new(draft.rows_after(before), staging.stamp.time));
 
         let emptied = draft.emptied(staging, parent.as_ref()).await?;
         let is_untouched = carry_entries(staging, draft, parent.as_ref(), &version, &emptied).await?;

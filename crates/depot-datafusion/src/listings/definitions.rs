@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
-use depot_core::{At, Constraint, Content, Dataset, Diff, Field, Schema, Selector, Transformation, Version, View};
+use depot_core::{
+    At, Constraint, Content, Dataset, Diff, Field, Language, Schema, Selector, Transformation, Version, View,
+};
 
 use super::Columns;
 use crate::error::InLake;
@@ -42,11 +44,12 @@ impl Details {
             Some(id) => Some(view.transformation(id).await?),
             None => None,
         };
-        let schema =
-            match version.as_ref().and_then(|it| it.schema).or(transformation.as_ref().and_then(|it| it.output)) {
-                Some(id) => view.schema(id).await?,
-                None => Arc::default(),
-            };
+        let output = transformation.as_ref().filter(|it| it.language == Language::Sql).and_then(|it| it.output);
+        let schema = match (version.as_ref().and_then(|it| it.schema).or(output), &version) {
+            (Some(id), _) => view.schema(id).await?,
+            (None, Some(_)) => view.known_schema(&view.resolve(selector).await?).await?.unwrap_or_default(),
+            (None, None) => Arc::default(),
+        };
         let format = schema.raw.as_ref().map(|raw| raw.format.clone());
         Ok(Self { dataset, version, transformation, schema: schema.shown(), format })
     }
@@ -74,6 +77,24 @@ impl Details {
             .upkeep
             .evict_after_millis
             .map(|millis| depot_core::units::format_duration(std::time::Duration::from_millis(millis)))
+    }
+
+    pub fn max_staleness(&self) -> Option<String> {
+        self.dataset.upkeep.max_staleness().map(depot_core::units::format_duration)
+    }
+
+    /// The text of its transformation, if that is in this language.
+    pub fn source(&self, language: Language) -> Option<&String> {
+        self.transformation.as_ref().filter(|it| it.language == language).map(|it| &it.source)
+    }
+
+    /// The packages that its script was defined with, as pip names them.
+    pub fn packages(&self) -> Vec<String> {
+        self.transformation
+            .iter()
+            .flat_map(|it| &it.packages)
+            .map(|(name, version)| format!("{name}=={version}"))
+            .collect()
     }
 
     pub fn bloom_filters(&self) -> Vec<String> {
@@ -116,7 +137,7 @@ pub fn details(all: &[Details]) -> Result<RecordBatch> {
         .texts("columns", Details::columns)
         .text("retention", |it| it.dataset.retention)
         .text("references", |it| it.dataset.references)
-        .maybe_text("sql", |it| Some(&it.transformation.as_ref()?.source))
+        .maybe_text("sql", |it| it.source(Language::Sql))
         .texts("inputs", Details::inputs)
         .flag("volatile", |it| it.transformation.as_ref().is_some_and(|it| it.volatile))
         .maybe_text("frozen", |it| it.dataset.frozen.as_ref())
@@ -136,6 +157,12 @@ pub fn details(all: &[Details]) -> Result<RecordBatch> {
         .maybe_text("format", |it| it.format.as_ref())
         .texts("sources", Details::sources)
         .texts("reading", Details::reading)
+        .maybe_text("max_staleness", Details::max_staleness)
+        .maybe_text("pipeline", |it| it.dataset.pipeline.as_ref())
+        .maybe_int("base", |it| Some(it.version.as_ref()?.stored()?.base?.0))
+        .maybe_text("python", |it| it.source(Language::Python))
+        .texts("packages", Details::packages)
+        .maybe_text("log", |it| it.version.as_ref()?.log.as_ref())
         .finish()
 }
 

@@ -14,12 +14,13 @@ use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::error::Result;
 use depot_core::{
     Content, DatasetKind, DatasetName, Edge, FieldIds, HistoryEntry, Job, PartitionValue, Scalar, Schema, Settings,
-    Snapshot, SourceFile, Timestamp, Transform, Type, View,
+    Snapshot, Source, SourceFile, Timestamp, Transform, Type, View,
 };
 
 pub use self::definitions::{Details, column_changes, details};
 pub(crate) use self::definitions::{columns, constraints, describe};
 use crate::error::InLake;
+use crate::provenance::ColumnEdge;
 
 /// Builds a table from items, one column at a time.
 #[derive(Debug)]
@@ -134,6 +135,30 @@ pub fn lineage(edges: &[Edge]) -> Result<RecordBatch> {
         .int("version", |it| it.dataset.version.number.0)
         .text("input", |it| &it.input.dataset.name)
         .int("input_version", |it| it.input.version.number.0)
+        .finish()
+}
+
+/// Lineage column by column.
+pub fn column_lineage(edges: &[ColumnEdge]) -> Result<RecordBatch> {
+    Columns::of(edges)
+        .text("dataset", |it| &it.dataset.dataset.name)
+        .int("version", |it| it.dataset.version.number.0)
+        .maybe_text("column", |it| it.column.as_ref())
+        .text("input", |it| &it.input.dataset.name)
+        .int("input_version", |it| it.input.version.number.0)
+        .maybe_text("input_column", |it| it.input_column.as_ref())
+        .text("influence", |it| it.influence)
+        .finish()
+}
+
+/// The delivered files upstream of a version.
+pub fn origins(sources: &[Source]) -> Result<RecordBatch> {
+    Columns::of(sources)
+        .text("dataset", |it| &it.version.dataset.name)
+        .int("version", |it| it.version.version.number.0)
+        .text("file", |it| &it.file.name)
+        .int("bytes", |it| it.file.bytes)
+        .text("sha256", |it| &it.file.sha256)
         .finish()
 }
 

@@ -67,6 +67,12 @@ impl Details {
             .filter(|it| !it.1.is_empty())
             .map(|(words, items)| format!("\n{words} ({})", items.join(", ")));
         let text = match &self.transformation {
+            Some(it) if it.language != depot_core::Language::Sql => {
+                return datafusion::common::plan_err!(
+                    "{} is defined in Python; details('{0}') has its script",
+                    self.dataset.name
+                );
+            }
             Some(it) => format!("CREATE MATERIALIZED VIEW {name} AS {}", it.source),
             None => format!("CREATE TABLE {name} (\n  {}\n){}", parts.join(",\n  "), clauses.collect::<String>()),
         };

@@ -44,7 +44,7 @@ pub(crate) fn lower_case(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 impl Parsed {
     pub fn new(mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
         let layout = super::own::take_layout(&mut tokens)?;
-        let tokens = travel::rewrite(merge_stars(tokens));
+        let tokens = travel::rewrite(crate::zip::rewrite(merge_stars(tokens)));
         let (statement, extract) = parse(lower_case(tokens.clone()))?;
         Ok(Self { statement, tokens, extract, layout })
     }

@@ -2,6 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -9,6 +10,7 @@ use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::file_options::file_type::FileType;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue, TableReference, plan_datafusion_err, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::file_format::format_as_file_type;
@@ -18,7 +20,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource, WindowUDF,
+    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource, Volatility, WindowUDF,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
@@ -90,6 +92,7 @@ pub(crate) struct Planner<'a> {
     expr_planners: Vec<Arc<dyn ExprPlanner>>,
     /// A failed lookup matters only if the name turns out to be a table's.
     tables: HashMap<TableReference, Result<Arc<dyn TableProvider>, Arc<DataFusionError>>>,
+    has_folded_time: Arc<AtomicBool>,
 }
 
 fn folded(reference: &TableReference) -> TableReference {
@@ -103,7 +106,12 @@ fn folded(reference: &TableReference) -> TableReference {
 
 impl<'a> Planner<'a> {
     pub fn new(state: &'a SessionState) -> Self {
-        Self { state, expr_planners: [&[Arc::new(Uuids) as _], state.expr_planners()].concat(), tables: HashMap::new() }
+        Self {
+            state,
+            expr_planners: [&[Arc::new(Uuids) as _], state.expr_planners()].concat(),
+            tables: HashMap::new(),
+            has_folded_time: Arc::default(),
+        }
     }
 
     /// A planner with DataFusion's own functions and settings.
@@ -115,6 +123,11 @@ impl<'a> Planner<'a> {
 
     pub fn add(&mut self, reference: TableReference, table: Result<Arc<dyn TableProvider>>) {
         self.tables.insert(folded(&reference), table.map_err(Arc::new));
+    }
+
+    /// Whether the time has gone into the arguments of a table function, where a plan no longer shows it.
+    pub fn has_folded_time(&self) -> bool {
+        self.has_folded_time.load(Ordering::Relaxed)
     }
 
     pub fn sql_to_rel(&self) -> SqlToRel<'_, Self> {
@@ -151,7 +164,7 @@ impl<'a> Planner<'a> {
                 *table = Arc::new(ViewTable::new(rename(scan.build()?, |_, name| spelling(name))?, None));
             }
         }
-        Ok(Self { tables, ..Self::new(self.state) })
+        Ok(Self { tables, has_folded_time: self.has_folded_time.clone(), ..Self::new(self.state) })
     }
 
     fn plan_spelled(&self, parsed: &Parsed, part: impl Fn(Statement) -> Result<Statement>) -> Result<LogicalPlan> {
@@ -250,6 +263,14 @@ impl ContextProvider for Planner<'_> {
     fn get_table_function_source(&self, name: &str, args: Vec<Expr>) -> Result<Arc<dyn TableSource>> {
         let function = self.state.table_functions().get(&name.to_lowercase());
         let function = function.ok_or_else(|| plan_datafusion_err!("there is no table function {name}"))?;
+        for arg in &args {
+            let is_unfixed = |it: &Expr| {
+                Ok(
+                    matches!(it, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable),
+                )
+            };
+            self.has_folded_time.fetch_or(arg.exists(is_unfixed)?, Ordering::Relaxed);
+        }
         let args = args
             .into_iter()
             .map(|arg| self.simplify(arg, &DFSchema::empty(), self.now()))

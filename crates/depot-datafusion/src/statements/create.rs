@@ -6,7 +6,8 @@ use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuil
 use datafusion::sql::sqlparser::ast::{self, CreateTableOptions, SchemaName, Statement};
 use depot_core::{Dependents, IfExists, Schema, Transaction};
 
-use super::{Environment, Write, insert};
+use super::{Environment, Source, Write, insert};
+use crate::DeriveOptions;
 use crate::error::InLake;
 use crate::sql::columns;
 use crate::sql::corrections::result_schema;
@@ -51,7 +52,8 @@ pub(super) fn view<'a>(view: &ast::CreateView, query: &'a str) -> Result<Write<'
         return not_impl_err!("options on CREATE MATERIALIZED VIEW");
     }
     let (name, if_not_exists) = (dataset_name(&view.name)?, view.if_not_exists);
-    Ok(Write::Derive { name, query, if_exists: if_exists(view.or_replace), if_not_exists, references: None })
+    let options = DeriveOptions { replace: view.or_replace, ..DeriveOptions::default() };
+    Ok(Write::Derive { name, source: Source::Sql(query), options, if_not_exists })
 }
 
 pub(super) async fn table(

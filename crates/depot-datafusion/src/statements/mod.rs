@@ -17,12 +17,14 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::{self, Statement};
-use depot_core::{DatasetName, IfExists, Strength, Transaction};
+use depot_core::{DatasetName, Dependents, IfExists, Transaction};
 
 use crate::error::InLake;
+use crate::python::Checked;
 use crate::scope::Scope;
 use crate::sql::own::Own;
 use crate::sql::parse::Parsed;
+use crate::{DeriveOptions, Script};
 
 /// What one statement runs in.
 pub(crate) struct Environment<'a> {
@@ -48,6 +50,13 @@ impl<'a> Environment<'a> {
     }
 }
 
+/// The text of a transformation.
+#[derive(Clone, Copy)]
+pub(crate) enum Source<'a> {
+    Sql(&'a str),
+    Python(&'a Script),
+}
+
 /// A statement that changes the lake.
 pub(crate) enum Write<'a> {
     CreateNamespace {
@@ -57,10 +66,9 @@ pub(crate) enum Write<'a> {
     CreateTable(&'a Parsed, &'a ast::CreateTable),
     Derive {
         name: DatasetName,
-        query: &'a str,
-        if_exists: IfExists,
+        source: Source<'a>,
+        options: DeriveOptions,
         if_not_exists: bool,
-        references: Option<Strength>,
     },
     Insert(&'a Parsed, &'a ast::Insert),
     /// `UPDATE`, `DELETE` or `MERGE`.
@@ -116,13 +124,23 @@ impl<'a> Write<'a> {
                 transaction.create_namespace(name).await.in_lake()
             }
             Write::CreateTable(parsed, table) => create::table(environment, transaction, parsed, table).await,
-            Write::Derive { name, query, if_exists, if_not_exists, references } => {
+            Write::Derive { name, source, options, if_not_exists } => {
                 if *if_not_exists && transaction.exists(name).await.in_lake()? {
                     return Ok(());
                 }
-                let mut definition = environment.scope.engine.define(&environment.scope, query).await?;
-                definition.references = *references;
-                transaction.derive(name, definition, *if_exists).await.in_lake()
+                let scope = &environment.scope;
+                let mut definition = match source {
+                    Source::Sql(query) => scope.engine.define(scope, query).await?,
+                    Source::Python(script) => Checked::new(scope, name, script, |_| false).await?.define(scope).await?,
+                };
+                definition.references = options.references;
+                let dependents = if options.cascade { Dependents::Freeze } else { Dependents::Refuse };
+                let if_exists = if options.replace { IfExists::Replace(dependents) } else { IfExists::Refuse };
+                transaction.derive(name, definition, if_exists).await.in_lake()?;
+                match options.max_staleness {
+                    Some(staleness) => transaction.set_max_staleness(name, Some(staleness)).await.in_lake(),
+                    None => Ok(()),
+                }
             }
             Write::Own(statement) => alter::run(environment, transaction, statement).await,
             Write::Comment { on, name, text } => alter::comment(transaction, *on, name, *text).await,

@@ -21,7 +21,14 @@ class Session:
     def execute(
         self, text: str, input: tuple[object, Callable[[], object]] | None = None
     ) -> tuple[Rows | None, _Commit | None]: ...
-    def derive(self, name: str, sql: str, replace: bool, strong: bool | None) -> _Commit: ...
+    def derive(
+        self,
+        name: str,
+        source: str,
+        script: tuple[list[str], bool] | None,
+        replace: bool,
+        policy: tuple[bool | None, str | None],
+    ) -> _Commit: ...
     def shape(self, name: str) -> tuple[list[str], bool] | None: ...
 
 @final

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Iterator, Sequence
+import tokenize
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from depot import _native
 from depot._input import Input
 from depot._result import Commit, Result, commit_of
+from depot._script import script_of
 from depot._sql import dataset, identifier, literal
 from depot.errors import InvalidError
 
@@ -19,6 +22,9 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 Mode = Literal["append", "create", "replace"]
+Refs = Literal["weak", "strong"]
+Inputs = str | Sequence[str] | Mapping[str, str]
+Function = TypeVar("Function", bound=Callable[..., object])
 
 GIVEN = "python.given.rows"
 
@@ -59,6 +65,37 @@ def _check_key(session: _native.Session, rows: Input, key: list[str]) -> None:
     query = f"SELECT {listed} FROM {GIVEN} GROUP BY {listed} HAVING count(*) > 1{nulls} LIMIT 1"
     if wrong := Result(session.execute(query, (rows.empty(), rows.open))[0]).to_list():
         raise InvalidError(f"the key {wrong[0]} has a NULL, or is in the data more than once")
+
+
+def _script_text(python: str | os.PathLike[str] | Callable[..., object]) -> str:
+    if callable(python):
+        return script_of(python)
+    if not isinstance(python, str | os.PathLike) or "\n" in os.fspath(python):
+        raise InvalidError("`python` is the path of a file, or a function")
+    try:
+        with tokenize.open(python) as file:
+            return file.read()
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InvalidError(f"cannot read {os.fspath(python)}: {error}") from None
+
+
+def _input_texts(inputs: Inputs) -> list[str]:
+    if isinstance(inputs, Mapping):
+        names = [*inputs, *inputs.values()]
+        texts = [f"{parameter}={name}" for parameter, name in inputs.items()]
+    else:
+        names = texts = list(inputs) if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
+    if not all(isinstance(it, str) for it in names):
+        raise InvalidError("`inputs` are names of datasets; write data to the lake first")
+    return texts
+
+
+def _duration_text(duration: str | timedelta | None) -> str | None:
+    if isinstance(duration, timedelta) and duration >= timedelta(0):
+        return f"{duration // timedelta(milliseconds=1)}ms"
+    if duration is None or isinstance(duration, str):
+        return duration
+    raise InvalidError('max_staleness is text such as "10m", or a timedelta that is not negative')
 
 
 class Statements:
@@ -119,13 +156,92 @@ class Statements:
         return commit_of(commit) if commit else None
 
     def derive(
-        self, name: str, *, sql: str, replace: bool = False, refs: Literal["weak", "strong"] | None = None
+        self,
+        name: str,
+        *,
+        sql: str | None = None,
+        python: str | os.PathLike[str] | Callable[..., object] | None = None,
+        inputs: Inputs = (),
+        replace: bool = False,
+        refs: Refs | None = None,
+        max_staleness: str | timedelta | None = None,
+        volatile: bool = False,
     ) -> None:
-        """Defines a derived dataset. Nothing is computed until it is read."""
+        """Defines a derived dataset by a query, a Python file or a function. Nothing is computed until it is read.
+
+        `inputs` are the datasets that Python is given, or a mapping from its parameters to them. With none, the
+        parameters name the datasets.
+        """
         if refs not in ("weak", "strong", None):
             raise InvalidError('refs is "weak" or "strong"')
+        policy, given = (
+            (None if refs is None else refs == "strong", _duration_text(max_staleness)),
+            _input_texts(inputs),
+        )
+        if python is not None and sql is None:
+            source, script = _script_text(python), (given, volatile)
+        elif sql is None or python is not None:
+            raise InvalidError("give exactly one of `sql` and `python`")
+        elif given or volatile:
+            raise InvalidError("`inputs` and `volatile` go with `python` only; a query shows both by itself")
+        else:
+            source, script = sql, None
         with self._session() as session:
-            session.derive(name, sql, replace, None if refs is None else refs == "strong")
+            session.derive(name, source, script, replace, policy)
+
+    @overload
+    def transform(
+        self,
+        name: str | None = None,
+        *,
+        inputs: Inputs = (),
+        refs: Refs | None = None,
+        max_staleness: str | timedelta | None = None,
+        volatile: bool = False,
+    ) -> Callable[[Function], Function]: ...
+
+    @overload
+    def transform(
+        self,
+        name: Function,
+        *,
+        inputs: Inputs = (),
+        refs: Refs | None = None,
+        max_staleness: str | timedelta | None = None,
+        volatile: bool = False,
+    ) -> Function: ...
+
+    def transform(
+        self,
+        name: str | Callable[..., object] | None = None,
+        *,
+        inputs: Inputs = (),
+        refs: Refs | None = None,
+        max_staleness: str | timedelta | None = None,
+        volatile: bool = False,
+    ) -> Callable[..., object]:
+        """A decorator that defines or redefines a derived dataset by a function, and gives the function back.
+
+        The dataset has the function's name, unless `name` gives another. The imports, helpers and constants that the
+        function uses are copied with it, as they are now.
+        """
+
+        def publish(function: Function) -> Function:
+            chosen = name if isinstance(name, str) else getattr(function, "__name__", "")
+            if not callable(function) or not isinstance(name, str) and not chosen.isidentifier():
+                raise InvalidError("transform takes a function, and a name for the dataset if the function has none")
+            self.derive(
+                chosen,
+                python=function,
+                inputs=inputs,
+                replace=True,
+                refs=refs,
+                max_staleness=max_staleness,
+                volatile=volatile,
+            )
+            return function
+
+        return publish if name is None or isinstance(name, str) else publish(name)
 
 
 class Transaction(Statements):

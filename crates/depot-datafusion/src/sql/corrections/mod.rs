@@ -41,7 +41,8 @@ pub(super) fn in_plan(plan: LogicalPlan, state: &SessionState) -> Result<Logical
         return Ok(plan);
     }
     let options = state.config_options();
-    let plan = ApplyFunctionRewrites::new(before_coercion()).analyze(subqueries::rewrite(plan)?, options)?;
+    let plan = ApplyFunctionRewrites::new(before_coercion())
+        .analyze(subqueries::rewrite(crate::zip::plan(plan)?)?, options)?;
     let plan = state.analyzer().execute_and_check(plan, options, |_, _| {})?;
     ApplyFunctionRewrites::new(after_coercion()).analyze(plan, options)
 }
