@@ -96,7 +96,7 @@ impl SqlEngine {
             let traits = transformation.traits;
             if is_stored
                 && !(transformation.volatile || traits.timed || traits.positional)
-                && let Ok(Some((schema, plan))) = Maintainable::new(&state, &planned).and_then(|it| it.with_state())
+                && let Ok(Some((schema, plan))) = Maintainable::new(&state, &planned).and_then(|it| it.in_full())
                 && let Ok(batches) = memory::execute(&state, &plan).await
             {
                 return Ok((schema, batches));

@@ -86,16 +86,19 @@ impl<'a> Checked<'a> {
     }
 
     pub async fn define(&self, scope: &Arc<Scope>) -> Result<Definition> {
-        let mut inputs = Vec::new();
+        let (mut inputs, mut is_ordered) = (Vec::new(), true);
         for (name, dataset) in &self.inputs {
             let version = scope.view.resolve(&dataset.clone().into()).await.in_lake()?;
+            if let Some(id) = version.version.transformation {
+                is_ordered &= scope.view.transformation(id).await.in_lake()?.traits.ordered;
+            }
             let schema = expected_schema(scope, &version).await?.filter(|_| version.dataset.kind != DatasetKind::Raw);
             let columns =
                 schema.iter().flat_map(|it| &it.fields).map(|field| BoundColumn { field: field.clone(), used: true });
             inputs.push(Input { name: name.clone(), dataset: version.dataset.id, columns: columns.collect() });
         }
         let mut definition = Definition::python(&self.script.source, inputs, self.python.packages().clone());
-        definition.volatile = self.script.volatile;
+        (definition.volatile, definition.traits.ordered) = (self.script.volatile, is_ordered);
         Ok(definition)
     }
 }

@@ -116,7 +116,9 @@ impl Zip {
     pub async fn check(&self) -> Result<()> {
         for (name, table) in &self.tables {
             if !table.has_order().await? {
-                return plan_err!("zip() needs the rows of {name} in a fixed order; end its query with ORDER BY");
+                return plan_err!(
+                    "zip() needs the rows of {name} in a fixed order; end its query, or the one that its script reads, with ORDER BY"
+                );
             }
         }
         Ok(())

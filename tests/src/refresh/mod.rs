@@ -87,10 +87,7 @@ async fn what_cannot_be_refreshed_says_why() {
         &after(&mut lake, query, "INSERT INTO t SELECT value, 1, 1, '' FROM range(20000)").await,
         &["full", "too large"],
     );
-    assert_names(
-        &after(&mut lake, query, "ALTER TABLE t ALTER n SET NOT NULL").await,
-        &["full", "columns of main.t"],
-    );
+    assert_names(&after(&mut lake, query, "ALTER TABLE t ALTER n SET NOT NULL").await, &["full", "columns of main.t"]);
 }
 
 #[tokio::test]
@@ -190,4 +187,35 @@ async fn zip_keeps_the_order_of_inserts_through_updates_and_compaction() {
     assert_eq!(lake.sql(&format!("UPDATE a SET n = -n WHERE n % 100 = 1; {mismatches}")).await, "0");
     lake.lake.compact(&name("a"), &CompactOptions::default()).await.unwrap();
     assert_eq!(lake.sql(mismatches).await, "0");
+}
+
+#[tokio::test]
+async fn keys_of_any_type_are_refreshed() {
+    let mut lake = TestLake::new().await;
+    let uuid = "'00000000-0000-0000-0000-000000000001'";
+    lake.sql(&format!("CREATE TABLE t (u UUID, price DECIMAL(9, 2), n INT) AS VALUES ({uuid}, 1.1, 1), ({uuid}, 1.2, 2), (NULL, 2.3, 4)")).await;
+    for query in [
+        "SELECT count(*) AS c FROM t GROUP BY u",
+        "SELECT DISTINCT u, NULL AS nothing FROM t",
+        "SELECT CAST(price AS INT) AS k, min(n) AS n FROM t GROUP BY 1",
+        "SELECT avg(n) AS mean FROM t GROUP BY u UNION ALL SELECT avg(n) FROM t",
+    ] {
+        let change = format!(
+            "DELETE FROM t WHERE n = (SELECT min(n) FROM t); INSERT INTO t SELECT {uuid}, 1.3, max(n) + 1 FROM t"
+        );
+        assert_names(&after(&mut lake, query, &change).await, &["incremental"]);
+    }
+}
+
+#[tokio::test]
+async fn an_average_of_large_integers_is_the_same_either_way() {
+    let mut lake = TestLake::new().await;
+    lake.sql(
+        "CREATE TABLE t AS SELECT 9007199254740993 AS n; CREATE MATERIALIZED VIEW d AS SELECT avg(n) AS mean FROM t",
+    )
+    .await;
+    assert_eq!(lake.sql("FROM d; INSERT INTO t VALUES (-9007199254740992); FROM d").await, "0.5");
+    lake.lake.evict(&"d@1".parse().unwrap()).await.unwrap();
+    lake.lake.evict(&"d@2".parse().unwrap()).await.unwrap();
+    assert_eq!(lake.sql("FROM d").await, "0.5");
 }

@@ -89,6 +89,7 @@ impl Dice {
                     "l.n = r.k + 1",
                     "l.k = r.k AND l.n < r.n",
                     "l.d = r.d",
+                    "CAST(l.d AS INT) = r.k",
                     "l.n > r.n + 4",
                 ]);
                 let (left, right, words) =
@@ -100,7 +101,7 @@ impl Dice {
             }
             8 => format!("SELECT DISTINCT * FROM {}", part(self)),
             _ => format!(
-                "SELECT k, min(s) AS s, sum(n) AS n, max(d) AS d, CAST(count(x) AS DOUBLE) AS x FROM {} GROUP BY k",
+                "SELECT k, min(s) AS s, sum(n) AS n, max(d) AS d, round(avg(n)) + count(x) AS x FROM {} GROUP BY k",
                 part(self)
             ),
         }
@@ -129,7 +130,8 @@ impl Dice {
         ];
         let count = self.0.random_range(1..4);
         let values: Vec<String> = (0..count).map(|place| format!("{} AS v{place}", self.pick(&aggregates))).collect();
-        let (values, keys) = (values.join(", "), self.pick(&["k", "k, s", "s", "n % 3", "x", "d, x"]));
+        let (values, keys) =
+            (values.join(", "), self.pick(&["k", "k, s", "s", "n % 3", "x", "d, x", "CAST(d AS INT)"]));
         let having = self.pick(&["", "", "", "HAVING count(*) > 2", "HAVING sum(n) > 1", "HAVING min(d) < 0"]);
         match self.0.random_range(0..10) {
             0 | 1 => from,

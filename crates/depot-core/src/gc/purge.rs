@@ -38,6 +38,8 @@ pub(super) async fn purge(lake: &Lake, horizon: CommitId) -> Result<()> {
     for (done, dataset) in datasets.iter().enumerate() {
         shared.environment.progress("removing records", done, Some(datasets.len()));
         keys.extend(dead_keys(&mut shared.catalog.snapshot().await?, dataset, horizon, &mut in_use).await?);
+        // Published in parts, a long purge would have the dataset's segments merged again and again.
+        let _pause = if keys.len() > BATCH { Some(shared.publisher.pause().await) } else { None };
         while keys.len() >= BATCH || done + 1 == datasets.len() && !keys.is_empty() {
             shared.commit(Remove(keys.drain(..keys.len().min(BATCH)).collect())).await?;
         }

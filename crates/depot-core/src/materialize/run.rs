@@ -184,7 +184,8 @@ async fn obtain(recipe: &Recipe, run: &Run) -> Result<Outcome> {
             (None, None) => (None, None, true),
         };
         if let Some(stored) = view.refresh(&mut view.connect().await?, &recipe.version).await?.version.stored() {
-            let by_worker = || Materialized::new(&recipe.version, stored, "a worker computed it".into());
+            let by_worker =
+                || Materialized::new(&recipe.version, stored, "a worker computed it, and has logged how".into());
             return Ok(Outcome::Stored(run.slots.is_none().then(by_worker)));
         }
         if let Some(claim) = &claim {

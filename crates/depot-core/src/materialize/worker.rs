@@ -161,7 +161,14 @@ async fn serve(lake: Lake, request: Request, run: Run) {
     };
     let outcome = work.await;
     for done in outcome.iter().flatten() {
-        tracing::info!(mode = done.mode(), rows = done.rows, "computed {}@{}", done.dataset, done.version);
+        tracing::info!(
+            mode = done.mode(),
+            rows = done.rows,
+            "computed {}@{}: {}",
+            done.dataset,
+            done.version,
+            done.reason
+        );
     }
     if let Err(error) = outcome {
         tracing::error!("{}", describe(&error));

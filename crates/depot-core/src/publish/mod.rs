@@ -73,6 +73,11 @@ impl Publisher {
         self.progress.lock().verified = Some((head, time));
     }
 
+    /// Keeps this handle from publishing until the guard is dropped.
+    pub async fn pause(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        self.turn.lock().await
+    }
+
     /// Makes the next commit compare the catalog with storage first.
     pub fn doubt(&self) {
         self.progress.lock().verified = None;

@@ -82,6 +82,14 @@ pub(crate) enum Body {
     Chunk(Bytes),
 }
 
+impl OpenFile {
+    async fn finish(self) -> Result<NewFile> {
+        let (Self { writer, stats, partition }, zorder) = (self, Vec::new());
+        let (stored, pending) = writer.finish().await?;
+        Ok(NewFile { stats, body: Body::Object(stored, pending), partition, zorder, target: None })
+    }
+}
+
 impl Written {
     pub fn rows(&self) -> u64 {
         self.files.iter().map(|file| file.stats.rows).sum()
@@ -318,18 +326,9 @@ impl DataWriter {
     }
 
     async fn close(&mut self) -> Result<()> {
-        let close = async |OpenFile { writer, stats, partition }| {
-            let (stored, pending) = writer.finish().await?;
-            Ok::<_, crate::Error>(NewFile {
-                stats,
-                body: Body::Object(stored, pending),
-                partition,
-                zorder: Vec::new(),
-                target: None,
-            })
-        };
         // All are awaited, so that none is still being written when a failure deletes it.
-        for file in futures::future::join_all(std::mem::take(&mut self.closing).into_iter().map(close)).await {
+        for file in futures::future::join_all(std::mem::take(&mut self.closing).into_iter().map(OpenFile::finish)).await
+        {
             self.files.push(file?);
         }
         Ok(())

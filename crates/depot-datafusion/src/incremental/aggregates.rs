@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::exec_err;
+use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, AggregateUDF, Expr, ExprSchemable, LogicalPlan, cast, lit, when};
+
+use super::work::{named, project};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -55,6 +58,19 @@ impl Part {
     pub fn is_reversible(&self) -> bool {
         !self.kind.is_floating() && !self.kind.is_nested()
     }
+}
+
+/// Makes each average of integers the quotient of an exact sum, so that it does not depend on how it was come by.
+pub(super) fn with_exact_averages(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
+    let parts = Parts::of(aggregate)?;
+    let is_of_integers = |(outcome, field): (&Outcome, &Arc<datafusion::arrow::datatypes::Field>)| matches!(outcome, Outcome::Average { sum, .. } if parts.all[*sum].is_reversible() && field.data_type().is_floating());
+    if !parts.outcomes.iter().zip(parts.schema().fields()).any(is_of_integers) {
+        return Ok(Transformed::no(node));
+    }
+    let plan = parts.extended(parts.input().clone(), "_depot_exact_")?;
+    let results = named(parts.results(&parts.values(&plan))?, parts.schema());
+    project(plan, results).map(Transformed::yes)
 }
 
 impl Parts {
@@ -138,10 +154,16 @@ impl Parts {
         self.add(role, expr).map(Outcome::Part)
     }
 
+    /// The columns in which a plan from [`Parts::extended`] has the parts.
+    pub fn values(&self, extended: &LogicalPlan) -> Vec<Expr> {
+        let all = super::columns(extended);
+        self.all.iter().map(|part| all[part.column].clone()).collect()
+    }
+
     /// The aggregate on another input, with a further column for each part that it lacks.
-    pub fn extended(&self, input: LogicalPlan) -> Result<LogicalPlan> {
+    pub fn extended(&self, input: LogicalPlan, prefix: &str) -> Result<LogicalPlan> {
         let more = self.all.iter().filter(|part| part.column >= self.aggregate.schema.fields().len());
-        let more = more.map(|part| part.expr.clone().alias(format!("_depot_part_{}", part.column)));
+        let more = more.map(|part| part.expr.clone().alias(format!("{prefix}{}", part.column)));
         let aggregates = self.aggregate.aggr_expr.iter().cloned().chain(more).collect();
         Ok(LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input), self.keys().to_vec(), aggregates)?))
     }

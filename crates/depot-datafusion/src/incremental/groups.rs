@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::compute::{concat_batches, filter_record_batch};
-use datafusion::arrow::datatypes::{Field as ArrowField, Schema as ArrowSchema};
+use datafusion::arrow::datatypes::{DataType, Field as ArrowField, Schema as ArrowSchema};
+use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::{count, max, min, sum};
 use datafusion::logical_expr::{Aggregate, Expr, ExprFunctionExt, LogicalPlan, cast, lit, when};
-use depot_core::{FieldId, Schema, Snapshot};
+use depot_core::{FieldId, Schema, Snapshot, Type};
 
-use super::aggregates::{Outcome, Parts, Role};
+use super::aggregates::{Outcome, Part, Parts, Role};
 use super::change::numbered;
 use super::columns;
 use super::keys::Keys;
@@ -67,6 +68,9 @@ impl Groups {
             let field = Schema::from_arrow(&column).ok().and_then(|mut it| it.fields.pop());
             let Some(mut field) = field.filter(|it| !it.kind.is_nested()) else { return Ok(None) };
             (field.id, field.name) = (FieldId(FieldId::FIRST_STATE.0 + index as i32), format!("{PREFIX}{index}"));
+            if part.kind == DataType::FixedSizeBinary(16) {
+                field.kind = Type::Uuid;
+            }
             places.push(stored.fields.len());
             hidden.push(index);
             stored.fields.push(field);
@@ -100,9 +104,9 @@ impl Groups {
 
     /// The aggregate of these rows, and the columns in which it has its parts.
     fn aggregate(&self, input: LogicalPlan) -> Result<(LogicalPlan, Vec<Expr>)> {
-        let plan = self.parts.extended(input)?;
-        let all = columns(&plan);
-        Ok((plan, self.parts.all.iter().map(|part| all[part.column].clone()).collect()))
+        let plan = self.parts.extended(input, "_depot_part_")?;
+        let values = self.parts.values(&plan);
+        Ok((plan, values))
     }
 
     fn computed(&self, input: LogicalPlan) -> Result<LogicalPlan> {
@@ -118,12 +122,11 @@ impl Groups {
     /// The parts, as a plan over stored rows has them.
     fn stored_parts(&self, plan: &LogicalPlan) -> Vec<Expr> {
         let all = columns(plan);
-        self.parts
-            .all
-            .iter()
-            .zip(&self.places)
-            .map(|(part, place)| cast(all[*place].clone(), part.kind.clone()))
-            .collect()
+        let value = |(part, place): (&Part, &usize)| match &part.kind {
+            DataType::Null => lit(ScalarValue::Null),
+            kind => cast(all[*place].clone(), kind.clone()),
+        };
+        self.parts.all.iter().zip(&self.places).map(value).collect()
     }
 
     /// Plans for the stored rows that go, and for those that come.

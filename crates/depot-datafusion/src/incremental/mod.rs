@@ -25,7 +25,7 @@ use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggreg
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use depot_core::{Base, Increment, Schema};
 
-use self::aggregates::Parts;
+use self::aggregates::{Parts, with_exact_averages};
 use self::groups::Groups;
 use self::work::Work;
 use crate::engine::Planned;
@@ -38,6 +38,7 @@ pub(crate) struct Maintainable {
     /// If it ends in an aggregate, whose state is then stored.
     groups: Option<Groups>,
     columns: Schema,
+    is_rewritten: bool,
 }
 
 impl Maintainable {
@@ -54,15 +55,19 @@ impl Maintainable {
             Arc::new(PushDownFilter::new()),
             Arc::new(OptimizeProjections::new()),
         ]);
-        let plan = optimizer.optimize(planned.plan.clone(), state, |_, _| {})?;
+        let exact = planned.plan.clone().transform_up(with_exact_averages)?;
+        let plan = optimizer.optimize(exact.data, state, |_, _| {})?;
         let groups = Groups::at_top(&plan, &planned.schema)?;
         check(groups.as_ref().map_or(&plan, Groups::input))?;
-        Ok(Self { plan, groups, columns: planned.schema.clone() })
+        Ok(Self { plan, groups, columns: planned.schema.clone(), is_rewritten: exact.transformed })
     }
 
-    /// The columns to store and the plan that computes them in full, if they are more than the query's.
-    pub fn with_state(&self) -> Result<Option<(Schema, LogicalPlan)>> {
-        self.groups.as_ref().map(|groups| Ok((groups.stored().clone(), groups.in_full()?))).transpose()
+    /// The columns to store and the plan that computes them in full, unless the query's own will do.
+    pub fn in_full(&self) -> Result<Option<(Schema, LogicalPlan)>> {
+        match &self.groups {
+            Some(groups) => Ok(Some((groups.stored().clone(), groups.in_full()?))),
+            None => Ok(self.is_rewritten.then(|| (self.columns.clone(), self.plan.clone()))),
+        }
     }
 
     pub async fn refresh(

@@ -1,4 +1,4 @@
-//! Arithmetic that would wrap around, and conversions that would invent digits.
+//! Arithmetic that would wrap around, and conversions that would invent digits or be skipped.
 
 use std::sync::Arc;
 
@@ -24,6 +24,8 @@ enum Operation {
     Checked(Vec<Operator>, String),
     /// A float is the decimal that it prints as: 0.1, and not 0.1000000000000000055.
     FloatToDecimal,
+    /// A cast that may give one value for several, or with `safe` NULL. DataFusion would take it out of a comparison.
+    Narrowing { safe: bool },
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -53,6 +55,7 @@ impl ScalarUDFImpl for Exact {
         match &self.0 {
             Operation::Checked(_, name) => name,
             Operation::FloatToDecimal => "to_decimal",
+            Operation::Narrowing { .. } => "narrow",
         }
     }
 
@@ -65,7 +68,9 @@ impl ScalarUDFImpl for Exact {
     }
 
     fn return_field_from_args(&self, arguments: ReturnFieldArgs<'_>) -> Result<FieldRef> {
-        Ok(Arc::new(Field::new(self.name(), self.1.clone(), arguments.arg_fields.iter().any(|it| it.is_nullable()))))
+        let is_nullable =
+            self.0 == Operation::Narrowing { safe: true } || arguments.arg_fields.iter().any(|it| it.is_nullable());
+        Ok(Arc::new(Field::new(self.name(), self.1.clone(), is_nullable)))
     }
 
     fn invoke_with_args(
@@ -80,6 +85,10 @@ impl ScalarUDFImpl for Exact {
                     _ => apply(&left, right, numeric::mul),
                 })
             }
+            Operation::Narrowing { safe } => {
+                let options = CastOptions { safe: *safe, ..CastOptions::default() };
+                Ok(ColumnarValue::Array(cast_with_options(&args[0].to_array(number_rows)?, &self.1, &options)?))
+            }
             Operation::FloatToDecimal => {
                 let digits = depot_core::float_digits(&args[0].to_array(number_rows)?);
                 Ok(ColumnarValue::Array(cast_with_options(
@@ -89,6 +98,15 @@ impl ScalarUDFImpl for Exact {
                 )?))
             }
         }
+    }
+}
+
+/// How many digits an exact number has after its point.
+fn scale(kind: &DataType) -> Option<i8> {
+    use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
+    match kind {
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => Some(*scale),
+        _ => kind.is_integer().then_some(0),
     }
 }
 
@@ -124,6 +142,12 @@ impl FunctionRewrite for Numbers {
             }) if kind(&right).is_integer() && kind(&left) == kind(&right) => {
                 let kind = kind(&right);
                 checked(*left, op, *right, kind)
+            }
+            Expr::Cast(it) if scale(it.field.data_type()).is_some_and(|to| scale(&kind(&it.expr)) > Some(to)) => {
+                call(Operation::Narrowing { safe: false }, it.field.data_type().clone(), vec![*it.expr])
+            }
+            Expr::TryCast(it) if scale(it.field.data_type()).and(scale(&kind(&it.expr))).is_some() => {
+                call(Operation::Narrowing { safe: true }, it.field.data_type().clone(), vec![*it.expr])
             }
             Expr::Negative(inner) if kind(&inner).is_signed_integer() => {
                 let kind = kind(&inner);
