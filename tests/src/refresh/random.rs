@@ -154,7 +154,13 @@ async fn run(seed: u64) -> usize {
     let queries = [("m", middle), ("p", dice.query(&["a", "b"])), ("q", dice.query(&["a", "m", "m"]))];
     for (dataset, query) in &queries {
         println!("seed {seed}: {dataset} is {query}");
-        lake.sql(&format!("CREATE MATERIALIZED VIEW {dataset} AS {query}; FROM {dataset}")).await;
+        // An earlier definition puts the field ids out of order.
+        lake.sql(&format!(
+            "CREATE MATERIALIZED VIEW {dataset} AS SELECT {}",
+            dice.pick(&["1 AS gone, 2 AS n, 3 AS v1", "1 AS v0"])
+        ))
+        .await;
+        lake.sql(&format!("CREATE OR REPLACE MATERIALIZED VIEW {dataset} AS {query}; FROM {dataset}")).await;
     }
     for _ in 0..6 {
         let change = format!("BEGIN; {}; {}; COMMIT", dice.change(), dice.change());

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::compute::{concat_batches, filter_record_batch};
 use datafusion::arrow::datatypes::{DataType, Field as ArrowField, Schema as ArrowSchema};
-use datafusion::common::ScalarValue;
+use datafusion::common::{ScalarValue, exec_err};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::{count, max, min, sum};
 use datafusion::logical_expr::{Aggregate, Expr, ExprFunctionExt, LogicalPlan, cast, lit, when};
@@ -119,6 +119,15 @@ impl Groups {
         self.computed(self.input().clone())
     }
 
+    /// The stored columns, with the ids that the base has for them. A plan numbers its own from 1.
+    fn as_in(&self, base: &Snapshot) -> Result<Schema> {
+        let (shown, state) = self.stored.fields.split_at(self.stored.fields.len() - self.hidden.len());
+        if !shown.iter().map(|it| &it.name).eq(base.schema().fields.iter().map(|it| &it.name)) {
+            return exec_err!("its columns are not those of {}", base.version());
+        }
+        Ok(Schema::new([&base.schema().fields, state].concat()))
+    }
+
     /// The parts, as a plan over stored rows has them.
     fn stored_parts(&self, plan: &LogicalPlan) -> Vec<Expr> {
         let all = columns(plan);
@@ -139,7 +148,7 @@ impl Groups {
         let Some(schema) = changes.iter().find(|it| it.num_rows() > 0).map(RecordBatch::schema) else {
             return Ok(Default::default());
         };
-        let (changes, stored) = (concat_batches(&schema, &changes)?, work.scan(base, &self.stored)?);
+        let (changes, stored) = (concat_batches(&schema, &changes)?, work.scan(base, &self.as_in(base)?)?);
         let is_touched = Keys::of(&changes.columns()[..keys])?.condition(&self.stored_parts(&stored));
         let old = held(work.hold(&filter(stored, is_touched)?).await?)?;
         let old_parts = project(old.clone(), numbered(self.stored_parts(&old).into_iter().chain([lit(STORED)])))?;
