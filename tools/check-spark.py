@@ -31,6 +31,7 @@ def session(url: str) -> SparkSession:
         "spark.ui.enabled": "false",
         "spark.driver.extraClassPath": str(jar),
         "spark.sql.session.timeZone": "UTC",
+        "spark.sql.iceberg.vectorization.enabled": "false",
         "spark.sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog",
         "spark.sql.catalog.lake.type": "rest",
         "spark.sql.catalog.lake.uri": url,

@@ -2,15 +2,39 @@
 
 #![expect(clippy::unwrap_used, reason = "a failure should stop the benchmark")]
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use depot_core::{Lake, Options};
-use depot_datafusion::Session;
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use depot_core::{BoundColumn, DatasetName, Definition, IfExists, Input, Lake, Options, Schema};
 use depot_testkit::Postgres;
 
-async fn timed(session: &mut Session, sql: &str) -> Duration {
-    let started = Instant::now();
-    session.sql(sql).await.unwrap();
+fn name(place: usize) -> DatasetName {
+    format!("d{place}").parse().unwrap()
+}
+
+async fn define(lake: &Lake, place: usize, input: DatasetName) -> Duration {
+    let (started, mut transaction) = (Instant::now(), lake.begin().await.unwrap());
+    let found = transaction.view().dataset(&input).await.unwrap();
+    let schema = transaction.view().shape(&found).await.unwrap().as_ref().clone();
+    let columns = schema.fields.iter().map(|field| BoundColumn { field: field.clone(), used: true }).collect();
+    let (query, input) = (format!("FROM {input}"), Input { name: input, dataset: found.dataset.id, columns });
+    transaction.derive(&name(place), Definition::sql(query, vec![input], schema), IfExists::Refuse).await.unwrap();
+    transaction.commit().await.unwrap();
+    started.elapsed()
+}
+
+async fn insert(lake: &Lake) -> Duration {
+    let batch = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![1])) as ArrayRef)]).unwrap();
+    let (started, mut transaction) = (Instant::now(), lake.begin().await.unwrap());
+    if !transaction.exists(&name(0)).await.unwrap() {
+        transaction
+            .create_table(&name(0), Schema::from_arrow(&batch.schema()).unwrap(), IfExists::Refuse)
+            .await
+            .unwrap();
+    }
+    transaction.insert(&name(0), &batch).await.unwrap();
+    transaction.commit().await.unwrap();
     started.elapsed()
 }
 
@@ -25,24 +49,18 @@ async fn measure(catalog: &str, server: Option<&Postgres>, shape: &str, datasets
     let location = server.map_or_else(|| folder.path().display().to_string(), Postgres::database);
     let options = Options::default().storage(folder.path().join("storage").display().to_string());
     let lake = Lake::create_with(&location, options).await.unwrap();
-    let (mut session, mut defining, mut announcing) = (Session::new(&lake), Vec::new(), Vec::new());
-    session.sql("CREATE TABLE d0 AS SELECT 0 AS n").await.unwrap();
+    let (mut defining, mut announcing) = (Vec::new(), Vec::new());
+    insert(&lake).await;
     for place in 1..=datasets {
-        let input = if shape == "deep" { place - 1 } else { 0 };
-        defining.push(
-            timed(&mut session, &format!("CREATE MATERIALIZED VIEW d{place} AS SELECT n + 1 AS n FROM d{input}")).await,
-        );
+        defining.push(define(&lake, place, name(if shape == "deep" { place - 1 } else { 0 })).await);
     }
-    let read = format!("FROM d{datasets}");
-    let full = timed(&mut session, &read).await;
     for _ in 0..15 {
-        announcing.push(timed(&mut session, "INSERT INTO d0 VALUES (1)").await);
+        announcing.push(insert(&lake).await);
     }
+    assert_eq!(lake.view().await.unwrap().history(&name(datasets)).await.unwrap().len(), 16);
     let (first, last, announce) = (median(&defining[..10]), median(&defining[datasets - 10..]), median(&announcing));
-    let refresh = timed(&mut session, &read).await;
     println!(
-        "{catalog}, {datasets} {shape}: define the first {first:.1?}, the last {last:.1?}; announce {announce:.1?}; \
-         read the last {full:.1?}, refresh it {refresh:.1?}"
+        "{catalog}, {datasets} {shape}: define the first {first:.1?}, the last {last:.1?}; announce {announce:.1?}"
     );
     lake.close().await.unwrap();
 }

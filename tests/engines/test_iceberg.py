@@ -30,6 +30,15 @@ def ask(url, method="GET", **headers):
         return answer.status, json.loads(answer.read() or "null")
 
 
+def test_a_space_may_be_written_as_a_plus(cli):
+    cli("sql", 'CREATE SCHEMA "a b"; CREATE TABLE "a b"."c d" (spaced INT); CREATE TABLE "a b"."e f" (spaced INT)')
+    cli("sql", 'CREATE TABLE "e f" (spaced INT); CREATE TABLE "e+f" (plus INT)')
+    with served(cli.path) as url:
+        assert len(ask(f"{url}/v1/namespaces/a+b/tables")[1]["identifiers"]) == 2
+        for path, column in [("a+b/tables/c+d", "spaced"), ("main/tables/e%2Bf", "plus")]:
+            assert ask(f"{url}/v1/namespaces/{path}")[1]["metadata"]["schemas"][0]["fields"][0]["name"] == column
+
+
 def test_listing_pages_and_computes_nothing(cli):
     names = [f"d{number}" for number in range(7)]
     cli("sql", "CREATE SCHEMA other; CREATE TABLE other.t AS SELECT 1 AS n")

@@ -52,7 +52,9 @@ impl Page {
 
 /// The name of a namespace as it is stored.
 async fn known(view: &View, name: &str) -> Result<String, Failure> {
-    let found = view.namespaces().await?.into_iter().map(|it| it.name).find(|it| *it == name.to_lowercase());
+    let (all, literal) = (view.namespaces().await?, name.to_lowercase());
+    let found =
+        [literal.clone(), literal.replace('+', " ")].into_iter().find(|name| all.iter().any(|it| it.name == *name));
     found.ok_or_else(|| {
         Failure::new(StatusCode::NOT_FOUND, "NoSuchNamespaceException", format!("there is no namespace {name}"))
     })
@@ -89,16 +91,28 @@ fn selector(namespace: &str, table: &str) -> Result<Selector, Failure> {
     })
 }
 
+/// Java's client writes a space in a path as `+`, so that is tried if no dataset has the name as it is.
+async fn spelled(view: &View, namespace: &str, table: &str) -> Result<Selector, Failure> {
+    let (literal, spaced) =
+        (selector(namespace, table)?, selector(&namespace.replace('+', " "), &table.replace('+', " ")));
+    match spaced {
+        Ok(spaced) if spaced.name != literal.name && view.find(&literal.name).await?.is_none() => Ok(spaced),
+        _ => Ok(literal),
+    }
+}
+
 async fn has_table(
     State(service): State<Service>,
     Path((namespace, table)): Path<(String, String)>,
 ) -> Result<StatusCode, Failure> {
-    service.lake.view().await?.resolve(&selector(&namespace, &table)?).await?;
+    let view = service.lake.view().await?;
+    view.resolve(&spelled(&view, &namespace, &table).await?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 async fn table(State(service): State<Service>, Path((namespace, table)): Path<(String, String)>) -> Answer {
-    let (selector, view) = (selector(&namespace, &table)?, service.lake.view().await?);
+    let view = service.lake.view().await?;
+    let selector = spelled(&view, &namespace, &table).await?;
     // A client that gives up and asks again finds the computation still under way.
     let loading = tokio::spawn(async move { depot_interop::iceberg::table(&view, &selector, service.engine).await });
     let stopped = |error: tokio::task::JoinError| {
