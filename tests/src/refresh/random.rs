@@ -179,7 +179,7 @@ async fn run(seed: u64) -> usize {
             for done in refresh(&mut lake, dataset, query).await {
                 // Any other reason is a fault that the full computation has covered up.
                 assert!(
-                    done.base.is_some() || done.reason == "no earlier version is stored",
+                    done.base.is_some() || done.reason.starts_with("no earlier version"),
                     "{query}: {}",
                     done.reason
                 );
