@@ -155,16 +155,20 @@ def eventually(check, seconds=30):
     return found
 
 
+def new_database(postgres):
+    name = f"d{uuid.uuid4().hex}"
+    with duck("postgres_scanner") as connection:
+        connection.execute(f"ATTACH '{postgres}/postgres' AS server (TYPE postgres)")
+        connection.execute(f"CALL postgres_execute('server', 'CREATE DATABASE {name}', use_transaction = false)")
+    return f"{postgres}/{name}"
+
+
 def new_lake(folder, postgres=None):
     if not postgres:
         cli = Cli(folder / "lake")
         cli("init")
         return cli
-    name = f"d{uuid.uuid4().hex}"
-    with duck("postgres_scanner") as connection:
-        connection.execute(f"ATTACH '{postgres}/postgres' AS server (TYPE postgres)")
-        connection.execute(f"CALL postgres_execute('server', 'CREATE DATABASE {name}', use_transaction = false)")
-    cli = Cli(f"{postgres}/{name}")
+    cli = Cli(new_database(postgres))
     cli("init", "--storage", folder / "storage")
     return cli
 

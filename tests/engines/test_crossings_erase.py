@@ -208,3 +208,28 @@ def test_collection_finishes_a_users_erasure_in_another_users_clone_and_its_serv
         assert bob.rows("FROM bob.twin ORDER BY id") == OTHERS
         assert_gone(cli)
         assert served() == set()
+
+
+@pytest.mark.parametrize("table", ["ann/tables/t", "bob/tables/twin"])
+def test_a_users_erasure_closes_the_old_files_to_an_iceberg_key_before_they_are_deleted(cli, table):
+    cli("config", "grace", "1h")
+    with serving(cli, *QUIET) as server:
+        operator = server.caller(operator_token(cli))
+        ann, bob = operator.add_user("ann"), operator.add_user("bob")
+        ann.sql(f"CREATE TABLE ann.t {PEOPLE}").ok()
+        ann.share("ann.t", "bob")
+        bob.sql("CREATE TABLE bob.twin CLONE ann.t").ok()
+        loaded = bob.ask("GET", f"/iceberg/v1/namespaces/{table}").ok()
+        root, key = loaded["metadata-location"].split("/")[3], signed_with(loaded["config"]["s3.access-key-id"])
+
+        def served():
+            paths = [it.removeprefix("storage/") for it in traces(cli) if it.startswith("storage/")]
+            assert paths
+            return [it for it in paths if server.caller().ask("GET", f"/depot-files/{root}/{it}", None, key).status == 200]
+
+        assert {Path(it).suffix for it in served()} >= {".avro", ".parquet"}
+        ann.api("POST", "/datasets/ann.t/erase", {"where": f"who = '{SECRET}'"}).ok()
+        assert served() == []
+        assert bob.rows("FROM bob.twin ORDER BY id") == OTHERS
+        cli("config", "grace", "0s")
+        assert_gone(cli)

@@ -116,6 +116,12 @@ impl Txn {
         self.record(sql!("SELECT record FROM depot_files WHERE object_key = $1", key.as_str())).await
     }
 
+    /// The commit that left a file with no entry, if one has.
+    pub async fn released_by(&mut self, file: FileId) -> Result<Option<CommitId>> {
+        let query = "SELECT released_commit FROM depot_files WHERE id = $1 AND released_commit IS NOT NULL";
+        Ok(self.map(sql!(query, file), |row| row.int().map(CommitId)).await?.pop())
+    }
+
     /// The last few files that the newest version gained, latest first. Those inlined after `sealed` are open.
     pub async fn open_files(
         &mut self,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use depot_cluster::Cluster;
 use depot_core::{Lake, MAIN_BRANCH, Options, View};
 use depot_datafusion::{Session, SqlEvaluator};
 use depot_ingest::{TextFormat, TextWriter};
@@ -73,7 +74,22 @@ impl App {
     }
 
     pub async fn session(&self) -> Result<Session> {
-        Ok(session(self.lake().await?, self.global.memory_limit))
+        Ok(self.sessions()?(self.lake().await?))
+    }
+
+    fn sessions(&self) -> Result<impl Fn(&Lake) -> Session + Send + Sync + use<>> {
+        let (limit, cluster) = (self.global.memory_limit, self.cluster()?);
+        Ok(move |lake: &Lake| {
+            let session = limit.map_or_else(|| Session::new(lake), |bytes| Session::with_memory_limit(lake, bytes));
+            cluster.iter().fold(session, |session, cluster| cluster.session(session))
+        })
+    }
+
+    pub fn cluster(&self) -> Result<Option<Cluster>> {
+        let Some(url) = self.global.cluster.as_deref().filter(|url| !url.is_empty()) else { return Ok(None) };
+        let progress = self.progress.clone();
+        let cluster = Cluster::new(url)?.on_note(move |sentence| progress.note(&format!("Note: {sentence}")));
+        Ok(Some(self.global.cluster_partitions.into_iter().fold(cluster, |it, count| it.partitions(count.into()))))
     }
 
     pub fn is_remote(&self) -> bool {
@@ -94,6 +110,9 @@ impl App {
         if *read_only {
             return Err(report::Refusal::new("--read-only does not apply to a service", None).into());
         }
+        if self.cluster()?.is_some() {
+            return Err(report::Refusal::new("--cluster does not apply to a service", None).into());
+        }
         let token = std::env::var("DEPOT_TOKEN").ok().filter(|token| !token.is_empty());
         Client::new(lake, token.as_deref(), user.as_deref(), branch.as_deref())
     }
@@ -103,8 +122,8 @@ impl App {
         if self.is_remote() {
             return self.client()?.call(operation, object(fields), None).await;
         }
-        let (lake, limit) = (self.lake().await?.clone(), self.global.memory_limit);
-        Operation::named(operation)?.run(Call::new(lake, move |lake| session(lake, limit), object(fields))).await
+        let (sessions, lake) = (self.sessions()?, self.lake().await?.clone());
+        Operation::named(operation)?.run(Call::new(lake, sessions, object(fields))).await
     }
 
     /// Runs an operation, and prints its reply.
@@ -206,10 +225,6 @@ impl App {
         }
         Ok(writer.finish()?)
     }
-}
-
-fn session(lake: &Lake, memory_limit: Option<u64>) -> Session {
-    memory_limit.map_or_else(|| Session::new(lake), |bytes| Session::with_memory_limit(lake, bytes))
 }
 
 /// The fields of an operation, from a `json!` object.

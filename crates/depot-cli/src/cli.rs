@@ -54,6 +54,12 @@ pub struct Global {
     /// The memory that queries may use before they spill to disk [default: half of the machine's]
     #[arg(long, global = true, env = "DEPOT_MEMORY_LIMIT", hide_env_values = true, value_name = "SIZE", value_parser = depot_core::units::parse_size)]
     pub memory_limit: Option<u64>,
+    /// Run queries, materializations and compactions on the cluster whose scheduler is at this http:// URL
+    #[arg(long, global = true, env = "DEPOT_CLUSTER", hide_env_values = true, value_name = "URL")]
+    pub cluster: Option<String>,
+    /// The most tasks into which the cluster splits a stage of work [default: 16]
+    #[arg(long, global = true, env = "DEPOT_CLUSTER_PARTITIONS", hide_env_values = true, value_name = "N", value_parser = clap::value_parser!(u16).range(2..))]
+    pub cluster_partitions: Option<u16>,
     /// Write nothing; derived versions that are not stored are computed for each read
     #[arg(long, global = true)]
     pub read_only: bool,

@@ -58,6 +58,8 @@ pub(crate) enum Cause {
     Arrow(#[from] arrow::error::ArrowError),
     #[error(transparent)]
     Parquet(#[from] parquet::errors::ParquetError),
+    #[error("the cluster could not do its part")]
+    Cluster(#[source] BoxError),
     #[error("a background task stopped")]
     Task(#[from] tokio::task::JoinError),
     #[error("cannot {action} {path}")]
@@ -236,7 +238,7 @@ impl Error {
             C::Catalog(CatalogError::Damaged(_)) => ErrorKind::Damaged,
             C::Catalog(CatalogError::Outdated { .. } | CatalogError::TooNew { .. } | CatalogError::Unsupported(_))
             | C::FileUnsupported { .. } => ErrorKind::Unsupported,
-            C::Catalog(_) | C::Storage { .. } | C::Temporary(_) | C::Task(_) => ErrorKind::Unavailable,
+            C::Catalog(_) | C::Storage { .. } | C::Temporary(_) | C::Task(_) | C::Cluster(_) => ErrorKind::Unavailable,
             C::FileMissing(_) | C::FileDamaged { .. } | C::Inconsistent(_) => ErrorKind::Damaged,
             C::CatalogLost(_) | C::Behind(_) | C::ForeignStorage(_) => ErrorKind::Damaged,
             C::NoLake(_) | C::NoCatalog(_) | C::NothingPublished(_) | C::NoNamespace(_) => ErrorKind::NotFound,

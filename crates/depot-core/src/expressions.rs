@@ -52,8 +52,12 @@ pub(crate) struct ColumnDefault {
 
 impl ColumnDefault {
     pub fn of(lake: &Lake, column: &Field) -> Result<Option<Self>> {
+        Self::at(lake, column, lake.now())
+    }
+
+    fn at(lake: &Lake, column: &Field, time: Timestamp) -> Result<Option<Self>> {
         let Some(sql) = column.write_default.clone() else { return Ok(None) };
-        let (compiled, is_volatile) = lake.compile(&sql, |it| it.default(column, lake.now()))?;
+        let (compiled, is_volatile) = lake.compile(&sql, |it| it.default(column, time))?;
         Ok(Some(Self { column: column.clone(), sql, compiled, is_volatile }))
     }
 
@@ -66,9 +70,14 @@ impl ColumnDefault {
 
 /// Fills in the columns that rows leave out. Each default is compiled once, so `now()` is one time.
 #[derive(Default)]
-pub(crate) struct Defaults(parking_lot::Mutex<Vec<ColumnDefault>>);
+pub(crate) struct Defaults(parking_lot::Mutex<Vec<ColumnDefault>>, Option<Timestamp>);
 
 impl Defaults {
+    /// Those for which `now()` is this time.
+    pub fn at(time: Timestamp) -> Self {
+        Self(Default::default(), Some(time))
+    }
+
     pub fn fill(&self, lake: &Lake, schema: &Schema, batch: &RecordBatch) -> Result<RecordBatch> {
         let given = batch.schema_ref().fields();
         let is_given = |place: usize| given.iter().any(|field| schema.position(field.name()) == Some(place));
@@ -84,7 +93,7 @@ impl Defaults {
         let (mut fields, mut columns, mut known) = (given.to_vec(), batch.columns().to_vec(), self.0.lock());
         for (_, field) in missing {
             if known.iter().all(|default| default.column.id != field.id) {
-                known.extend(ColumnDefault::of(lake, field)?);
+                known.extend(ColumnDefault::at(lake, field, self.1.unwrap_or_else(|| lake.now()))?);
             }
             for default in known.iter().filter(|default| default.column.id == field.id) {
                 fields.push(Arc::new(field.to_arrow(FieldIds::Without).with_nullable(true)));

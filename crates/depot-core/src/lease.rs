@@ -189,6 +189,12 @@ impl Drop for Hold {
 }
 
 impl WriteAttempt {
+    /// An attempt that another process keeps alive. Its borrowers count from random numbers, so that no two meet.
+    pub fn borrowed(id: Attempt, environment: &Environment) -> Arc<Self> {
+        let first = environment.random().cast_unsigned() >> 1;
+        Arc::new(Self { term: Term::new(environment), id, objects: first.into() })
+    }
+
     pub fn next_index(&self) -> u64 {
         self.objects.fetch_add(1, Ordering::Relaxed)
     }

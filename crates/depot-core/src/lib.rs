@@ -64,6 +64,7 @@ mod select;
 mod snapshot;
 mod sorter;
 mod storage;
+mod ticket;
 mod transaction;
 mod unite;
 mod view;
@@ -118,3 +119,11 @@ pub use unite::{is_untyped, unite, widen};
 pub use view::{HistoryEntry, Listing, View};
 pub use write::edit::{Edited, RowEditor, RowPlace};
 pub use write::{DataWriter, Written};
+
+/// For `depot-cluster`, and no promise: work as plain data, for other machines to do.
+#[doc(hidden)]
+pub mod elsewhere {
+    pub use crate::compact::copy::{Copier, CopyOrder};
+    pub use crate::ticket::FileTicket;
+    pub use crate::write::delegate::{Receipt, WriteOrder};
+}

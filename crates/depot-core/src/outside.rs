@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use depot_format::{DatasetId, DatasetKind, FieldIds, Folder, ObjectKey, Schema, Timestamp, VersionNumber};
+use depot_format::{CommitId, DatasetId, DatasetKind, FieldIds, Folder, ObjectKey, Schema, Timestamp, VersionNumber};
 use futures::TryStreamExt;
 
 use crate::error::Cause;
@@ -116,11 +116,17 @@ impl View {
         };
         let is_source = row.dataset.kind != DatasetKind::Derived;
         let numbers = match (scope_of(key), txn.file_at(key).await?) {
-            (Some((scope, number)), _) if scope == id => vec![number],
+            (Some(scope), _) if scope.dataset == id && scope.erased == row.dataset.erased.unwrap_or_default() => {
+                vec![scope.number]
+            }
             (None, Some(file)) => match txn.entries_naming(&[file.id]).await? {
-                // Compaction has replaced it, and a reader may still be on its way through the old files.
+                // Compaction has replaced it, and a reader may still be on its way through the old files. One that
+                // was replaced by an erasure, or before it, may have the erased rows.
                 entries if entries.is_empty() => {
-                    return Ok(is_source && txn.schema(file.schema).await?.is_some_and(|it| it.dataset == id));
+                    let is_clean = txn.released_by(file.id).await? > row.dataset.erased;
+                    return Ok(is_source
+                        && is_clean
+                        && txn.schema(file.schema).await?.is_some_and(|it| it.dataset == id));
                 }
                 entries => entries.iter().filter(|entry| entry.dataset == id).map(|entry| entry.from).collect(),
             },
@@ -134,11 +140,19 @@ impl View {
     }
 }
 
-/// The dataset and the version in the name of a file from [`Cache::of`].
-fn scope_of(key: &ObjectKey) -> Option<(DatasetId, VersionNumber)> {
+/// What the name of a file from [`Cache::of`] says.
+struct Scope {
+    dataset: DatasetId,
+    number: VersionNumber,
+    /// The last erasure of the dataset when the file was made.
+    erased: CommitId,
+}
+
+fn scope_of(key: &ObjectKey) -> Option<Scope> {
     let mut parts = key.as_str().strip_prefix("cache/")?.split('-').skip(2);
     let dataset = DatasetId(parts.next()?.strip_prefix('s')?.parse().ok()?);
-    Some((dataset, VersionNumber(parts.next()?.parse().ok()?)))
+    let mut next = || parts.next()?.parse().ok();
+    Some(Scope { dataset, number: VersionNumber(next()?), erased: CommitId(next()?) })
 }
 
 impl Cache {
@@ -149,7 +163,7 @@ impl Cache {
         if self.view.lake().shown_root.is_some() {
             // Whoever may read one version of a table may read them all.
             let number = found.version.transformation.map_or(VersionNumber(0), |_| found.version.number);
-            cache.prefix += &format!("s{}-{number}-", found.dataset.id);
+            cache.prefix += &format!("s{}-{number}-{}-", found.dataset.id, found.dataset.erased.unwrap_or_default());
         }
         cache
     }

@@ -46,13 +46,18 @@ pub struct FileReader {
     pub(crate) file: SnapshotFile,
     pub(crate) schema: Arc<Schema>,
     /// Absent for a schema that is not committed.
-    schema_id: Option<SchemaId>,
+    pub(crate) schema_id: Option<SchemaId>,
     footer: Option<Arc<Footer>>,
 }
 
 impl FileReader {
     pub(crate) fn new(view: View, file: SnapshotFile, schema: Arc<Schema>, schema_id: Option<SchemaId>) -> Self {
         Self { view, file, schema, schema_id, footer: None }
+    }
+
+    /// The file that it reads.
+    pub fn file(&self) -> &SnapshotFile {
+        &self.file
     }
 
     pub(crate) fn damaged(&self, error: ParquetError) -> Error {

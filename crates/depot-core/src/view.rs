@@ -172,10 +172,14 @@ impl View {
     /// Blames a lapsed lease, if there is one, for something that should be there and is not.
     pub(crate) async fn explain(&self, error: Error) -> Error {
         let is_absence = matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Collected | ErrorKind::NotFound);
-        if is_absence && self.shared().lease.renew().await.is_ok() && self.hold().has_lapsed() {
-            return Cause::LeaseLapsed.into();
-        }
-        error
+        if is_absence { self.check_lease().await.err().unwrap_or(error) } else { error }
+    }
+
+    /// Fails if the lease that kept this view's files has lapsed.
+    #[doc(hidden)]
+    pub async fn check_lease(&self) -> Result<()> {
+        let has_lapsed = self.shared().lease.renew().await.is_ok() && self.hold().has_lapsed();
+        if has_lapsed { Err(Cause::LeaseLapsed.into()) } else { Ok(()) }
     }
 
     pub(crate) async fn explained<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -13,8 +13,8 @@ use depot_core::{Field, FieldId, FieldIds, Type};
 
 use crate::error::InLake;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Kind {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Kind {
     Evolve,
     Fit,
     ToUuid,
@@ -22,9 +22,9 @@ enum Kind {
 }
 
 #[derive(Debug, PartialEq)]
-struct Conversion {
-    kind: Kind,
-    result: Field,
+pub(crate) struct Conversion {
+    pub kind: Kind,
+    pub result: Field,
     signature: Signature,
 }
 
@@ -36,7 +36,7 @@ impl Hash for Conversion {
     }
 }
 
-fn function(kind: Kind, result: Field) -> Arc<ScalarUDF> {
+pub(crate) fn function(kind: Kind, result: Field) -> Arc<ScalarUDF> {
     Arc::new(Conversion { kind, result, signature: Signature::any(1, Volatility::Immutable) }.into())
 }
 

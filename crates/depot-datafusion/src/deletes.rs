@@ -21,7 +21,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
-use depot_core::{Snapshot, SnapshotFile};
+use depot_core::{FileReader, SnapshotFile};
 use futures::StreamExt;
 
 use crate::error::InLake;
@@ -34,14 +34,15 @@ const SPACING: std::ops::Range<u64> = 16..1000;
 pub(crate) struct Masked(HashMap<i64, Vec<u64>>);
 
 impl Masked {
-    pub async fn of(snapshot: &Snapshot, files: impl Iterator<Item = &SnapshotFile>) -> Result<Self> {
+    pub async fn of(files: &[FileReader]) -> Result<Self> {
         let spacing = |file: &SnapshotFile| file.rows().checked_div(file.rows() - file.live_rows());
-        let files: Vec<_> = files.filter(|file| spacing(file).is_some_and(|it| SPACING.contains(&it))).collect();
+        let files: Vec<_> =
+            files.iter().filter(|it| spacing(it.file()).is_some_and(|it| SPACING.contains(&it))).collect();
         let mut masked = Self::default();
         for some in files.chunks(16) {
-            let reading: Vec<_> = some.iter().map(|file| snapshot.reader(file).deleted_positions()).collect();
+            let reading: Vec<_> = some.iter().map(|it| FileReader::clone(it).deleted_positions()).collect();
             let positions = futures::future::try_join_all(reading).await.in_lake()?;
-            masked.0.extend(some.iter().map(|file| file.id()).zip(positions));
+            masked.0.extend(some.iter().map(|it| it.file().id()).zip(positions));
         }
         Ok(masked)
     }

@@ -8,17 +8,20 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use depot_core::{
-    Base, BoxError, Computed, DatasetVersion, Engine, Field, Increment, Input, Language, Recipe, Schema, Timestamp,
+    Base, BoxError, Computed, DataWriter, DatasetVersion, Engine, Field, Increment, Input, Language, Recipe, Schema,
+    Timestamp,
 };
 use futures::{StreamExt, TryStreamExt};
 
-use crate::error::plain_error;
+use crate::error::{InLake, plain_error};
+use crate::execute::{execute, execute_for};
 use crate::incremental::Maintainable;
 use crate::inline::is_portable;
 use crate::memory;
+use crate::remote::{Attached, Runner};
 use crate::scope::Scope;
 use crate::sql::corrections::result_schema;
 use crate::sql::parse::Parsed;
@@ -32,6 +35,7 @@ use crate::unstored::schema_of;
 pub struct SqlEngine {
     runtime: Option<Arc<RuntimeEnv>>,
     state: Arc<OnceLock<SessionState>>,
+    runner: Option<Arc<dyn Runner>>,
 }
 
 pub(crate) struct Planned {
@@ -42,7 +46,26 @@ pub(crate) struct Planned {
 impl SqlEngine {
     /// An engine that takes its memory and disk from `runtime`.
     pub fn with_runtime(runtime: Arc<RuntimeEnv>) -> Self {
-        Self { runtime: Some(runtime), state: Arc::default() }
+        Self { runtime: Some(runtime), ..Self::default() }
+    }
+
+    pub(crate) fn with_runner(&self, runner: Arc<dyn Runner>) -> Self {
+        Self { runner: Some(runner), ..self.clone() }
+    }
+
+    /// Starts computing a version that is to be stored, on a cluster if its query can run there.
+    async fn delegate(&self, recipe: &Recipe, runner: Arc<dyn Runner>) -> Result<(Computed, Option<DataWriter>)> {
+        let mut state = self.state_at(recipe.version.version.created.time);
+        let mut planned = self.plan(&self.scope(recipe), recipe).await?;
+        if let Some(kept) = with_state(&state, &planned, recipe).await
+            && state.create_physical_plan(&kept.plan).await.is_ok()
+        {
+            planned = kept;
+        }
+        state.config_mut().set_extension(Arc::new(Attached(runner)));
+        let mut writer = recipe.writer(&planned.schema).await.in_lake()?;
+        let rest = execute_for(&state, &planned.plan, &mut writer).await?;
+        Ok((computed(planned.schema, rest), Some(writer)))
     }
 
     pub(crate) fn state(&self) -> &SessionState {
@@ -91,23 +114,34 @@ impl SqlEngine {
             return Box::pin(crate::python::run(&state, scope, recipe)).await;
         }
         let start = async {
-            let (planned, transformation) = (self.plan(scope, recipe).await?, &recipe.transformation);
+            let planned = self.plan(scope, recipe).await?;
             if is_stored
-                && is_portable(transformation)
-                && let Ok(Some((schema, plan))) = Maintainable::of(&state, &planned).await.and_then(|it| it.in_full())
-                && let Ok(batches) = crate::execute::execute(&state, &plan).await
+                && let Some(kept) = with_state(&state, &planned, recipe).await
+                && let Ok(batches) = execute(&state, &kept.plan).await
             {
-                return Ok((schema, batches));
+                return Ok(computed(kept.schema, batches));
             }
-            Ok((planned.schema, crate::execute::execute(&state, &planned.plan).await?))
+            Ok(computed(planned.schema, execute(&state, &planned.plan).await?))
         };
-        let (schema, batches) = start.await.map_err(|error| plain_error(&error))?;
-        Ok(Computed { schema: Arc::new(schema), batches: batches.map_err(|error| plain_error(&error)).boxed() })
+        start.await.map_err(|error| plain_error(&error))
     }
 
     fn scope(&self, recipe: &Recipe) -> Arc<Scope> {
         Arc::new(Scope::new(recipe.view.clone(), Arc::new(self.clone())))
     }
+}
+
+/// The plan that also gives what a later refresh needs, unless the query's own will do.
+async fn with_state(state: &SessionState, planned: &Planned, recipe: &Recipe) -> Option<Planned> {
+    if !is_portable(&recipe.transformation) {
+        return None;
+    }
+    let (schema, plan) = Maintainable::of(state, planned).await.ok()?.in_full().ok()??;
+    Some(Planned { plan, schema })
+}
+
+fn computed(schema: Schema, batches: SendableRecordBatchStream) -> Computed {
+    Computed { schema: Arc::new(schema), batches: batches.map_err(|error| plain_error(&error)).boxed() }
 }
 
 #[async_trait]
@@ -118,6 +152,13 @@ impl Engine for SqlEngine {
 
     async fn compute(&self, recipe: &Recipe) -> Result<Computed, BoxError> {
         self.run(&self.scope(recipe), recipe, true).await
+    }
+
+    async fn compute_to_store(&self, recipe: &Recipe) -> Result<(Computed, Option<DataWriter>), BoxError> {
+        match self.runner.clone().filter(|_| recipe.transformation.language == Language::Sql) {
+            Some(runner) => Box::pin(self.delegate(recipe, runner)).await.map_err(|error| plain_error(&error)),
+            None => Ok((self.compute(recipe).await?, None)),
+        }
     }
 
     async fn refresh(&self, recipe: &Recipe, base: &Base) -> Result<Increment, BoxError> {

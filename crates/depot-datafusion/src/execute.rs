@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use depot_core::DataWriter;
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 
@@ -19,10 +20,23 @@ pub(crate) fn execute<'a>(
     state: &'a SessionState,
     plan: &'a LogicalPlan,
 ) -> BoxFuture<'a, Result<SendableRecordBatchStream>> {
-    Box::pin(run(state, plan))
+    Box::pin(run(state, plan, None))
 }
 
-async fn run(state: &SessionState, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+/// The same, for rows that are to be written. A cluster writes them for `writer`, and then none is left to give.
+pub(crate) fn execute_for<'a>(
+    state: &'a SessionState,
+    plan: &'a LogicalPlan,
+    writer: &'a mut DataWriter,
+) -> BoxFuture<'a, Result<SendableRecordBatchStream>> {
+    Box::pin(run(state, plan, Some(writer)))
+}
+
+async fn run(
+    state: &SessionState,
+    plan: &LogicalPlan,
+    writer: Option<&mut DataWriter>,
+) -> Result<SendableRecordBatchStream> {
     let inlined = inline(state, plan, Reach::Unstored).await?;
     let plan = inlined.as_ref().map_or(plan, |it| &it.plan);
     if let Some(rows) = crate::lookup::run(state, plan).await? {
@@ -30,6 +44,9 @@ async fn run(state: &SessionState, plan: &LogicalPlan) -> Result<SendableRecordB
     }
     let guarded = crate::guards::guarded(plan)?;
     let plan = guarded.as_ref().unwrap_or(plan);
+    if let Some(rows) = Box::pin(crate::remote::run(state, plan, writer)).await? {
+        return Ok(rows);
+    }
     let mut serial = crate::raw::has_line_order(plan)?.then(|| state.clone());
     serial.iter_mut().for_each(|state| state.config_mut().options_mut().execution.target_partitions = 1);
     let state = serial.as_ref().unwrap_or(state);
@@ -43,7 +60,7 @@ async fn run(state: &SessionState, plan: &LogicalPlan) -> Result<SendableRecordB
     let start = async move {
         let pool = state.runtime_env().memory_pool.clone();
         let (before, mut first) = (pool.reserved(), rows.next().await);
-        if matches!(&first, Some(Err(error)) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))) {
+        if matches!(&first, Some(Err(error)) if joins::is_out_of_memory(error)) {
             drop(rows);
             // Its tasks give their memory back only as they notice that they were cancelled.
             for _ in (0..200).take_while(|_| pool.reserved() > before) {

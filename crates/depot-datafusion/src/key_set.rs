@@ -59,11 +59,15 @@ pub(crate) struct KeySet {
 impl KeySet {
     /// `key IN (values)`, for values of the key's type.
     pub fn has(key: Expr, values: ArrayRef) -> Result<Expr> {
+        Ok(ScalarUDF::from(Self::new(values)?).call(vec![key]))
+    }
+
+    pub fn new(values: ArrayRef) -> Result<Self> {
         let argument = Arc::new(Schema::new(vec![Field::new("key", values.data_type().clone(), true)]));
         let test = InListExpr::try_new_from_array(Arc::new(Column::new("key", 0)), values.clone(), false, &argument)?;
         let signature = Signature::exact(vec![values.data_type().clone()], Volatility::Immutable);
         let bits = as_integers(&values).as_ref().and_then(Bits::of);
-        Ok(ScalarUDF::from(Self { values, argument, test, bits, signature }).call(vec![key]))
+        Ok(Self { values, argument, test, bits, signature })
     }
 }
 

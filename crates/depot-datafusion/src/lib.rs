@@ -52,6 +52,8 @@ mod predicate;
 pub mod provenance;
 mod python;
 mod raw;
+#[doc(hidden)]
+pub mod remote;
 mod scan;
 mod scope;
 mod session;

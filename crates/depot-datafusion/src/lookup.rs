@@ -20,7 +20,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::TryStreamExt;
 
 use crate::predicate::translate;
-use crate::scan::{scan_files, table_schema};
+use crate::scan::Reading;
 use crate::table::{LakeTable, scanned};
 
 /// The result is one batch, made on one core.
@@ -70,8 +70,8 @@ pub(crate) async fn run(state: &SessionState, plan: &LogicalPlan) -> Result<Opti
     let tested = filter.predicate.column_refs().into_iter().filter_map(|column| all.maybe_index_of_column(column));
     let read = Vec::from_iter(tested.chain(shown.iter().copied()).collect::<BTreeSet<_>>());
     let (scope, _) = table.record_read(state, Some(&read), std::slice::from_ref(&condition)).await?;
-    let columns = table_schema(scan.source.schema(), false);
-    let source = scan_files(state, scope, &snapshot, files, columns, Some(&read), None).await?;
+    let files = files.into_iter().map(|file| snapshot.reader(file)).collect();
+    let source = Reading::new(&snapshot, Some(&read)).plan(options, Some(scope), files, None).await?;
     let columns = DFSchema::try_from(source.schema())?;
     let condition = create_physical_expr(&condition, &columns, state.execution_props(), &Default::default())?;
     let (id, config, runtime) = (state.session_id().to_owned(), state.config().clone(), state.runtime_env().clone());

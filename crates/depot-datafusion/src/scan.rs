@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{DataType, Field as ArrowField, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics, internal_datafusion_err};
-use datafusion::config::TableParquetOptions;
+use datafusion::config::{ConfigOptions, TableParquetOptions};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
 use datafusion::datasource::physical_plan::{
@@ -17,14 +17,15 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::Expr;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use depot_core::{Field, FileReader, Predicate, Scalar, Snapshot, SnapshotFile};
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
+use depot_core::{Field, FieldIds, FileReader, Predicate, Scalar, Schema, Snapshot, SnapshotFile};
 use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::RowNumber;
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::arrow::async_reader::AsyncFileReader;
+use serde::{Deserialize, Serialize};
 
 use crate::adapter::Adapters;
 use crate::deletes::Masked;
@@ -55,7 +56,7 @@ pub(crate) async fn scan(
     state: &dyn Session,
     scope: Arc<Scope>,
     snapshot: &Snapshot,
-    columns: TableSchema,
+    with_places: bool,
     projection: Option<&Vec<usize>>,
     filters: &[Expr],
     limit: Option<usize>,
@@ -70,88 +71,118 @@ pub(crate) async fn scan(
     let prunes = state.config_options().execution.parquet.pruning;
     let predicate =
         Predicate::And(filters.iter().filter(|_| prunes).map(|it| translate(it, snapshot.schema())).collect());
-    let files = snapshot.files_matching(&predicate).take_while(is_needed).collect();
-    scan_files(state, scope, snapshot, files, columns, projection, limit).await
+    let files = snapshot.files_matching(&predicate).take_while(is_needed).map(|file| snapshot.reader(file)).collect();
+    let reading = Reading { with_places, limit, ..Reading::new(snapshot, projection) };
+    match crate::remote::is_planning(state) {
+        true => crate::remote::scan(state, scope, reading, files, filters),
+        false => reading.plan(state.config_options(), Some(scope), files, None).await,
+    }
 }
 
-pub(crate) async fn scan_files(
-    state: &dyn Session,
-    scope: Arc<Scope>,
-    snapshot: &Snapshot,
-    files: Vec<&SnapshotFile>,
-    mut columns: TableSchema,
-    projection: Option<&Vec<usize>>,
-    limit: Option<usize>,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let (options, mut projection) = (&state.config_options().execution.parquet, projection.cloned());
-    // A filter in the reader would see the deleted rows, and a limit would count them.
-    let may_mask = !options.pushdown_filters && limit.is_none() && columns.table_partition_cols().is_empty();
-    let may_mask = may_mask && projection.as_ref().is_none_or(|it| !it.is_empty());
-    let masked = Masked::of(snapshot, files.iter().copied().filter(|_| may_mask)).await?;
-    if !masked.is_empty() {
-        let width = columns.file_schema().fields().len();
-        projection.iter_mut().for_each(|projection| projection.extend([width, width + 1]));
-        columns = table_schema(columns.file_schema().clone(), true);
+/// How many partitions some files are worth.
+pub(crate) fn partitions(files: &[FileReader], most: usize) -> usize {
+    let bytes: u64 = files.iter().map(|it| it.file().bytes()).sum();
+    ((bytes / BYTES_PER_PARTITION) as usize + files.len() / 16).clamp(1, most.max(1))
+}
+
+/// What a scan takes from each of its files.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Reading {
+    pub(crate) schema: Arc<Schema>,
+    with_places: bool,
+    projection: Option<Vec<usize>>,
+    pub(crate) limit: Option<usize>,
+}
+
+impl Reading {
+    pub(crate) fn new(snapshot: &Snapshot, projection: Option<&Vec<usize>>) -> Self {
+        Self { schema: snapshot.schema().clone(), with_places: false, projection: projection.cloned(), limit: None }
     }
-    let (arrow, projection, prunes) = (columns.table_schema().clone(), projection.as_ref(), options.pruning);
-    let statistics_of = |files: &[&SnapshotFile], arrow: &SchemaRef| {
-        let mut statistics = Statistics::new_unknown(arrow);
+
+    pub(crate) fn columns(&self) -> TableSchema {
+        table_schema(self.schema.to_arrow(FieldIds::Without), self.with_places)
+    }
+
+    pub(crate) fn projection(&self) -> Option<&Vec<usize>> {
+        self.projection.as_ref()
+    }
+
+    /// The table's columns that are read, with their places.
+    pub(crate) fn fields(&self) -> impl Iterator<Item = (usize, &Field)> {
+        self.schema.fields.iter().enumerate().filter(|(place, _)| self.projection().is_none_or(|it| it.contains(place)))
+    }
+
+    /// `arrow` starts with all the table's columns.
+    pub(crate) fn statistics(&self, files: &[FileReader], arrow: &SchemaRef, options: &ConfigOptions) -> Statistics {
+        let (files, mut statistics) =
+            (Vec::from_iter(files.iter().map(FileReader::file)), Statistics::new_unknown(arrow));
         statistics.num_rows = Precision::Exact(files.iter().map(|file| file.live_rows() as usize).sum());
         statistics.total_byte_size = Precision::Inexact(files.iter().map(|file| file.bytes() as usize).sum());
-        for (index, field) in snapshot.schema().fields.iter().enumerate() {
-            if projection.is_none_or(|projection| projection.contains(&index)) {
-                let found = column_statistics(files, field, arrow.field(index).data_type());
-                statistics.column_statistics[index] = found.unwrap_or_default();
-            }
+        for (index, field) in self.fields() {
+            let found = column_statistics(&files, field, arrow.field(index).data_type());
+            statistics.column_statistics[index] = found.unwrap_or_default();
         }
-        if prunes { statistics } else { statistics.to_inexact() }
-    };
-    let (statistics, bytes) = (statistics_of(&files, &arrow), files.iter().map(|file| file.bytes()).sum::<u64>());
+        if options.execution.parquet.pruning { statistics } else { statistics.to_inexact() }
+    }
 
-    let worthwhile = (bytes / BYTES_PER_PARTITION) as usize + files.len() / 16;
-    let partitions = if limit.is_some() { 1 } else { worthwhile.clamp(1, state.config().target_partitions().max(1)) };
-    let with_places = !columns.table_partition_cols().is_empty();
-    let prepared: Vec<_> = files.iter().map(|file| partitioned(snapshot, file, with_places, &masked)).collect();
-    let mut prepared: Vec<PartitionedFile> = futures::stream::iter(prepared).buffered(16).try_collect().await?;
-    // By these, a filter that a join or a sort makes as it runs can skip a file without opening it.
-    for (found, file) in prepared.iter_mut().zip(&files).filter(|_| files.len() > 1) {
-        found.statistics = Some(Arc::new(statistics_of(&[file], columns.file_schema())));
+    /// Rows that fail `pruning` may be left out.
+    pub(crate) async fn plan(
+        mut self,
+        all_options: &ConfigOptions,
+        scope: Option<Arc<Scope>>,
+        files: Vec<FileReader>,
+        pruning: Option<Arc<dyn PhysicalExpr>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let options = &all_options.execution.parquet;
+        // A filter in the reader would see the deleted rows, and a limit would count them.
+        let may_mask = !options.pushdown_filters && self.limit.is_none() && !self.with_places;
+        let may_mask = may_mask && self.projection().is_none_or(|it| !it.is_empty());
+        let masked = Masked::of(if may_mask { &files } else { &[] }).await?;
+        if !masked.is_empty() {
+            let width = self.schema.fields.len();
+            self.projection.iter_mut().for_each(|projection| projection.extend([width, width + 1]));
+            self.with_places = true;
+        }
+        let columns = self.columns();
+        let statistics = self.statistics(&files, columns.table_schema(), all_options);
+        let prepared: Vec<_> = files.iter().map(|it| partitioned(it.clone(), self.with_places, &masked)).collect();
+        let mut prepared: Vec<PartitionedFile> = futures::stream::iter(prepared).buffered(16).try_collect().await?;
+        // By these, a filter that a join or a sort makes as it runs can skip a file without opening it.
+        for (found, file) in prepared.iter_mut().zip(files.chunks(1)).filter(|_| files.len() > 1) {
+            found.statistics = Some(Arc::new(self.statistics(file, columns.file_schema(), all_options)));
+        }
+        let most = if self.limit.is_some() { 1 } else { all_options.execution.target_partitions };
+        let mut groups = FileGroup::new(prepared).split_files(partitions(&files, most));
+        if groups.is_empty() {
+            groups.push(FileGroup::default());
+        }
+        let source = ParquetSource::new(columns)
+            .with_table_parquet_options(TableParquetOptions { global: options.clone(), ..Default::default() })
+            .with_parquet_file_reader_factory(Arc::new(Readers { _scope: scope }));
+        let source = pruning.into_iter().fold(source, |source, pruning| source.with_predicate(pruning));
+        // The readers reach storage by themselves, so any store that every context has will do.
+        let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
+            .with_file_groups(groups)
+            .with_statistics(statistics)
+            .with_expr_adapter(Some(Arc::new(Adapters(self.schema.clone()))))
+            .with_projection_indices(self.projection.clone())?
+            .with_limit(self.limit);
+        let scan = DataSourceExec::from_data_source(config.build());
+        if !masked.is_empty() {
+            return masked.apply(scan);
+        }
+        // DataFusion drops a filter that it has pushed into the reader, if the adapter makes it need a whole nested
+        // column. No filter passes a limit.
+        if options.pushdown_filters && self.fields().any(|(_, field)| field.kind.is_nested()) {
+            return Ok(Arc::new(LocalLimitExec::new(scan, isize::MAX.unsigned_abs())));
+        }
+        Ok(scan)
     }
-    let mut groups = FileGroup::new(prepared).split_files(partitions);
-    if groups.is_empty() {
-        groups.push(FileGroup::default());
-    }
-    let source = ParquetSource::new(columns)
-        .with_table_parquet_options(TableParquetOptions { global: options.clone(), ..Default::default() })
-        .with_parquet_file_reader_factory(Arc::new(Readers { _scope: scope }));
-    // The readers reach storage by themselves, so any store that every context has will do.
-    let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
-        .with_file_groups(groups)
-        .with_statistics(statistics)
-        .with_expr_adapter(Some(Arc::new(Adapters(snapshot.schema().clone()))))
-        .with_projection_indices(projection.cloned())?
-        .with_limit(limit);
-    let scan = DataSourceExec::from_data_source(config.build());
-    if !masked.is_empty() {
-        return masked.apply(scan);
-    }
-    // DataFusion drops a filter that it has pushed into the reader, if the adapter makes it need a whole nested
-    // column. No filter passes a limit.
-    let mut read =
-        snapshot.schema().fields.iter().enumerate().filter(|(index, _)| projection.is_none_or(|it| it.contains(index)));
-    if options.pushdown_filters && read.any(|(_, field)| field.kind.is_nested()) {
-        return Ok(Arc::new(LocalLimitExec::new(scan, isize::MAX.unsigned_abs())));
-    }
-    Ok(scan)
 }
 
-async fn partitioned(
-    snapshot: &Snapshot,
-    file: &SnapshotFile,
-    with_places: bool,
-    masked: &Masked,
-) -> Result<PartitionedFile> {
-    let (reader, mut found) = (snapshot.reader(file), PartitionedFile::new(file.name(), file.bytes()));
+async fn partitioned(reader: FileReader, with_places: bool, masked: &Masked) -> Result<PartitionedFile> {
+    let file = reader.file();
+    let mut found = PartitionedFile::new(file.name(), file.bytes());
     let (rows, all) = (file.rows() as usize, file.stats().rows as usize);
     let selection = match masked.has(file) {
         true => (rows < all).then(|| RowSelection::from_consecutive_ranges(std::iter::once(0..rows), all)),
@@ -198,7 +229,7 @@ pub(crate) fn column_statistics(files: &[&SnapshotFile], field: &Field, kind: &D
 #[derive(Debug)]
 struct Readers {
     /// The plan keeps its scope, so that the rest of the query finds the same one.
-    _scope: Arc<Scope>,
+    _scope: Option<Arc<Scope>>,
 }
 
 impl ParquetFileReaderFactory for Readers {

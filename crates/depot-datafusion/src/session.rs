@@ -18,6 +18,7 @@ use futures::future::BoxFuture;
 
 use crate::error::InLake;
 use crate::explicit::{Control, Open};
+use crate::remote::{Attached, Runner};
 use crate::scope::Scope;
 use crate::sql::own::Own;
 use crate::sql::parse::{Parsed, tokenize};
@@ -127,6 +128,13 @@ impl Session {
     pub(crate) fn with_engine(lake: &Lake, context: SessionContext, engine: Arc<SqlEngine>) -> Self {
         register(&context, CATALOG, lake);
         Self { lake: lake.clone(), context, engine, options: CommitOptions::default(), keyed: 0, open: None }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_runner(self, runner: Arc<dyn Runner>) -> Self {
+        self.context.state_ref().write().config_mut().set_extension(Arc::new(Attached(runner.clone())));
+        Self { engine: Arc::new(self.engine.with_runner(runner)), ..self }
     }
 
     pub fn context(&self) -> &SessionContext {

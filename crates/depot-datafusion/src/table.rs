@@ -232,9 +232,8 @@ impl TableProvider for LakeTable {
             return crate::raw::scan(snapshot, &self.schema, projection, limit.filter(|_| filters.is_empty()));
         }
         let snapshot = snapshot.with_schema(self.schema.clone());
-        let columns =
-            table_schema(self.schema.to_arrow(FieldIds::Without), self.arrow.fields().len() > self.schema.fields.len());
-        scan(state, scope, &snapshot, columns, projection, filters, limit).await
+        let with_places = self.arrow.fields().len() > self.schema.fields.len();
+        scan(state, scope, &snapshot, with_places, projection, filters, limit).await
     }
 
     async fn insert_into(

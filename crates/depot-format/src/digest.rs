@@ -18,6 +18,11 @@ impl Digest {
         self.0 = self.0.wrapping_add(sum(batch));
     }
 
+    /// Adds the rows that another has seen.
+    pub fn merge(&mut self, other: Self) {
+        self.0 = self.0.wrapping_add(other.0);
+    }
+
     /// Takes out rows that were added.
     pub fn remove(&mut self, batch: &RecordBatch) {
         self.0 = self.0.wrapping_sub(sum(batch));

@@ -26,6 +26,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         }
     };
     let (options, mut done) = (CompactOptions::default().zorder(args.zorder), Vec::new());
+    let options = app.cluster()?.iter().fold(options, |options, cluster| cluster.compaction(options));
     for name in names {
         let compacted = app.lake().await?.compact(&name, &options).await?;
         done.push((name, compacted));

@@ -3,15 +3,18 @@
 //! Each step writes its files with no lock, and commits only if its sources have just the entries that it knows
 //! of. Deletes that arrive meanwhile are carried over to the new files, so no row comes back.
 
+pub(crate) mod copy;
 mod plan;
 mod step;
 mod timeline;
 mod zorder;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use depot_format::{DatasetId, DatasetKind, DatasetName, FieldId, Schema, VersionNumber};
 
+use self::copy::Copier;
 use self::plan::Survey;
 use crate::error::Cause;
 use crate::materialize::Claim;
@@ -30,9 +33,16 @@ const MOST_ROUNDS: usize = 6;
 pub struct CompactOptions {
     zorder: Vec<String>,
     is_routine: bool,
+    copier: Option<Arc<dyn Copier>>,
 }
 
 impl CompactOptions {
+    #[doc(hidden)]
+    #[must_use]
+    pub fn copier(self, copier: Arc<dyn Copier>) -> Self {
+        Self { copier: Some(copier), ..self }
+    }
+
     /// Arranges the rows of each partition so that a filter on any of these columns can skip most of them.
     #[must_use]
     pub fn zorder(mut self, columns: Vec<String>) -> Self {
@@ -122,9 +132,14 @@ impl Lake {
             let Some(survey) = survey(&view, id, &zorder, options.is_routine).await? else { break };
             let (steps, before, mut rewritten) = (survey.steps(), done.steps, survey.rewritten);
             let is_whole = steps.len() <= STEPS_OF_A_PLAN;
-            for step in steps.into_iter().take(STEPS_OF_A_PLAN) {
-                done += view.explained(Box::pin(step::run(&view, &survey, step, &mut rewritten))).await?;
-                self.shared.environment.progress("compacting files", done.files_read as usize, None);
+            let copier = options.copier.as_deref();
+            for some in steps[..steps.len().min(STEPS_OF_A_PLAN)].chunks(copier.map_or(1, |it| it.width().max(1))) {
+                let writing: Vec<_> = some.iter().map(|it| Box::pin(step::write(&view, &survey, it, copier))).collect();
+                for (step, written) in some.iter().zip(view.explained(futures::future::try_join_all(writing)).await?) {
+                    done +=
+                        view.explained(Box::pin(step::commit(&view, &survey, step, written, &mut rewritten))).await?;
+                    self.shared.environment.progress("compacting files", done.files_read as usize, None);
+                }
             }
             rounds += if done.steps == before { MOST_ROUNDS } else { usize::from(is_whole) };
         }

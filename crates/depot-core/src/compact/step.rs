@@ -6,26 +6,22 @@ use std::ops::Range;
 use async_trait::async_trait;
 use depot_catalog::Txn;
 use depot_format::{BranchId, CommitId, DatasetId, Entry, FileId, Record, Schema, SchemaId, VersionNumber};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
+use super::Compacted;
+use super::copy::{Copier, Layout};
 use super::plan::{Method, Step, Survey};
 use super::timeline::{Files, Run, Source, files_of, sources};
-use super::{Compacted, zorder};
 use crate::commit::{Operation, Staging};
 use crate::delta::{having_ids, ids};
 use crate::error::Cause;
-use crate::rows::{Placed, Rows, count, delete_schema, range, read_placed, read_positions, with_row_ids};
+use crate::rows::{Rows, count, delete_schema, range, read_positions};
 use crate::snapshot::load_file;
 use crate::write::NewFile;
-use crate::write::arrange::Arranger;
-use crate::{DataWriter, Result, SnapshotFile, View, ahead};
+use crate::{DataWriter, Result, SnapshotFile, View};
 
 const TRIES: usize = 5;
-/// This many files are read together, if each has no more bytes and rows than these.
-const SMALL_FILES: usize = 32;
-const SMALL_BYTES: u64 = 64 << 10;
-const SMALL_ROWS: u64 = 2048;
 
 type Limits = Vec<(VersionNumber, u64)>;
 type Deletes = (NewFile, Limits);
@@ -39,7 +35,7 @@ enum Output {
 }
 
 /// The data files that a step comes to.
-struct Written {
+pub(super) struct Written {
     schema: SchemaId,
     outputs: Vec<(Output, Limits)>,
     /// For a concatenation: where in the output each stretch of each source starts.
@@ -82,43 +78,20 @@ async fn deaths(view: &View, files: &Files, source: &Source) -> Result<Deaths> {
     Ok(deaths)
 }
 
-/// Writes some rows in their order. Runs of small files are read on other cores, each as one batch.
-async fn copy(view: &View, writer: &mut DataWriter, rows: &Rows, schema: &Schema) -> Result<()> {
-    let is_small = |(file, _): &(SnapshotFile, RoaringTreemap)| file.bytes() <= SMALL_BYTES && file.rows <= SMALL_ROWS;
-    let read = |(file, positions): &(SnapshotFile, RoaringTreemap)| read_placed(view, file, schema, positions);
-    let together = |run: &[(SnapshotFile, RoaringTreemap)]| {
-        let each: Vec<_> = run.iter().map(|it| read(it).try_collect::<Vec<_>>()).collect();
-        let joined =
-            async move { Placed::join(futures::future::try_join_all(each).await?.into_iter().flatten().collect()) };
-        joined.into_stream().try_filter_map(|it| std::future::ready(Ok(it))).boxed()
-    };
-    let runs = rows.chunk_by(|a, b| is_small(a) && is_small(b)).flat_map(|run| run.chunks(SMALL_FILES));
-    let mut batches = ahead::chain(runs.map(|run| if let [one] = run { read(one) } else { together(run) }).collect());
-    while let Some(placed) = batches.try_next().await? {
-        writer.write_placed(placed).await?;
-    }
-    Ok(())
-}
-
-async fn rewrite(view: &View, survey: &Survey, sources: &[Source]) -> Result<Written> {
+async fn rewrite(view: &View, survey: &Survey, sources: &[Source], copier: Option<&dyn Copier>) -> Result<Written> {
     let mut rows = Rows::new();
     for source in sources {
         let deaths = deaths(view, &survey.files, source).await?;
         let live = deaths.values().fold(range(0..source.data.rows()), |live, gone| live - gone);
         rows.push((open(view, &survey.files, &source.data).await?, live));
     }
-    let (schema, is_zorder) = (with_row_ids(&survey.schema), !survey.zorder.is_empty());
-    let key = if is_zorder { Some(zorder::key(view, &survey.schema, &survey.zorder, &rows).await?) } else { None };
-    let arranger = Arranger::of(&schema, key)?;
-    let mut writer =
-        DataWriter::rewriting(view, schema.as_ref().clone(), arranger, is_zorder.then_some(survey.target))?;
-    rows.retain(|(_, positions)| !positions.is_empty());
-    copy(view, &mut writer, &rows, &survey.schema).await?;
+    let zorder = (!survey.zorder.is_empty()).then(|| (survey.zorder.clone(), survey.target));
+    let layout = Layout { schema: Schema::clone(&survey.schema), is_arranged: true, zorder };
     let output = |file: NewFile| {
         let limits = vec![(survey.newest, file.stats.rows)];
         (Output::New(NewFile { zorder: survey.zorder.clone(), ..file }), limits)
     };
-    let outputs = writer.finish().await?.files.into_iter().map(output).collect();
+    let outputs = layout.write(view, rows, copier).await?.into_iter().map(output).collect();
     Ok(Written {
         schema: survey.schema_id,
         outputs,
@@ -127,7 +100,7 @@ async fn rewrite(view: &View, survey: &Survey, sources: &[Source]) -> Result<Wri
     })
 }
 
-async fn concatenate(view: &View, survey: &Survey, sources: &[Source]) -> Result<Written> {
+async fn concatenate(view: &View, survey: &Survey, sources: &[Source], copier: Option<&dyn Copier>) -> Result<Written> {
     let first = survey.file(&sources[0]);
     let mut schema = survey.schemas[&first.schema].as_ref().clone();
     (schema.compression, schema.bloom_filters) = (survey.schema.compression, survey.schema.bloom_filters.clone());
@@ -135,7 +108,7 @@ async fn concatenate(view: &View, survey: &Survey, sources: &[Source]) -> Result
         sources.iter().flat_map(|source| source.data.gains().map(move |(version, gain)| (version, &source.data, gain)));
     let mut gains: Vec<(VersionNumber, &Run, Range<u64>)> = gains.collect();
     gains.sort_by_key(|(version, run, _)| (*version, run.file));
-    let mut writer = DataWriter::rewriting(view, with_row_ids(&schema).as_ref().clone(), None, None)?;
+    let layout = Layout { schema, is_arranged: false, zorder: None };
     let (mut limits, mut offsets, mut total, mut rows) = (BTreeMap::new(), BTreeMap::new(), 0, Rows::new());
     for stretch in gains.chunk_by(|a, b| a.1.file == b.1.file) {
         let (run, positions) = (stretch[0].1, stretch[0].2.start..stretch[stretch.len() - 1].2.end);
@@ -146,11 +119,10 @@ async fn concatenate(view: &View, survey: &Survey, sources: &[Source]) -> Result
             limits.insert(*version, total);
         }
     }
-    copy(view, &mut writer, &rows, &schema).await?;
     let mut partition = first.partition.clone();
     partition.retain(|value| sources.iter().all(|source| survey.file(source).partition.contains(value)));
     let output = |file| (Output::New(NewFile { partition: partition.clone(), ..file }), Vec::from_iter(limits.clone()));
-    let outputs = writer.finish().await?.files.into_iter().map(output).collect();
+    let outputs = layout.write(view, rows, copier).await?.into_iter().map(output).collect();
     Ok(Written { schema: first.schema, outputs, offsets, deletes_applied: 0 })
 }
 
@@ -227,21 +199,28 @@ impl Watch {
     }
 }
 
+/// Writes the data files of a step.
+pub(super) async fn write(view: &View, survey: &Survey, step: &Step, copier: Option<&dyn Copier>) -> Result<Written> {
+    match step.method {
+        Method::Rewrite => rewrite(view, survey, &step.sources, copier).await,
+        Method::Concatenate => concatenate(view, survey, &step.sources, copier).await,
+        Method::JoinDeletes => {
+            let outputs = step.sources.iter().map(|source| (Output::Kept(source.data.file), Vec::new())).collect();
+            let schema = survey.file(&step.sources[0]).schema;
+            Ok(Written { schema, outputs, offsets: BTreeMap::new(), deletes_applied: 0 })
+        }
+    }
+}
+
 /// `rewritten` is the last rewrite that the survey knows of, or the last step of its plan.
-pub(super) async fn run(
+pub(super) async fn commit(
     view: &View,
     survey: &Survey,
-    Step { method, sources: planned }: Step,
+    step: &Step,
+    written: Written,
     rewritten: &mut Option<CommitId>,
 ) -> Result<Compacted> {
-    let written = match method {
-        Method::Rewrite => rewrite(view, survey, &planned).await?,
-        Method::Concatenate => concatenate(view, survey, &planned).await?,
-        Method::JoinDeletes => {
-            let outputs = planned.iter().map(|source| (Output::Kept(source.data.file), Vec::new())).collect();
-            Written { schema: survey.file(&planned[0]).schema, outputs, offsets: BTreeMap::new(), deletes_applied: 0 }
-        }
-    };
+    let (method, planned) = (step.method, &step.sources);
     let known: Vec<FileId> = planned.iter().flat_map(Source::runs).map(|run| run.file).collect();
     let bytes = |file: &FileId| survey.files[file].object.as_ref().map_or(0, |object| object.bytes);
     let read: Vec<&FileId> =
@@ -261,7 +240,7 @@ pub(super) async fn run(
     let (lake, mut turn) = (view.lake(), None);
     lake.give_way(survey.dataset).await?;
     for _ in 0..TRIES {
-        let Some(swap) = prepare(view, method, &planned, &written, &watch).await? else { break };
+        let Some(swap) = prepare(view, method, planned, &written, &watch).await? else { break };
         (done.files_written, done.bytes_written) =
             swap.files().fold((0, 0), |(files, bytes), it| (files + 1, bytes + it.bytes()));
         if let Some(commit) = lake.commit(swap).await? {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use depot_format::{FieldId, Language, Schema, Transformation, Version};
+use depot_format::{Digest, FieldId, Language, Schema, Transformation, Version};
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
 
@@ -30,7 +30,7 @@ pub use self::worker::Worker;
 use crate::branch::Line;
 use crate::error::{Cause, describe};
 use crate::select::Finder;
-use crate::{BoxError, DatasetVersion, Error, ErrorKind, Result, View};
+use crate::{BoxError, DataWriter, DatasetVersion, Error, ErrorKind, Result, View};
 
 /// What runs transformations.
 #[async_trait]
@@ -40,6 +40,12 @@ pub trait Engine: Send + Sync {
 
     /// Computes the rows of a version from its inputs, and from nothing else.
     async fn compute(&self, recipe: &Recipe) -> Result<Computed, BoxError>;
+
+    /// The same, for a version that is to be stored. The writer, from [`Recipe::writer`], has the other rows.
+    #[doc(hidden)]
+    async fn compute_to_store(&self, recipe: &Recipe) -> Result<(Computed, Option<DataWriter>), BoxError> {
+        Ok((self.compute(recipe).await?, None))
+    }
 
     /// Computes how a version differs from an earlier one that this engine computed. After an error, which says why
     /// that cannot be done, the version is computed in full.
@@ -115,6 +121,14 @@ impl Recipe {
     /// The columns that a reader of `computed` is shown, and those that it has.
     pub(crate) async fn columns(&self, computed: &Schema) -> Result<[Arc<Schema>; 2]> {
         self.layout(computed).await.map(|layout| [layout.shown, layout.stored])
+    }
+
+    /// The writer of a result with these columns.
+    #[doc(hidden)]
+    pub async fn writer(&self, computed: &Schema) -> Result<DataWriter> {
+        let mut writer = DataWriter::new(&self.view, self.layout(computed).await?.stored)?;
+        writer.digest = Some(Digest::default());
+        Ok(writer)
     }
 
     async fn layout(&self, computed: &Schema) -> Result<Layout> {

@@ -13,7 +13,7 @@ use super::{Computed, Engine, Materialized, Recipe, patch};
 use crate::conform::{Purpose, conform};
 use crate::error::{Cause, describe};
 use crate::owners::Stopwatch;
-use crate::{BoxError, DataWriter, DatasetVersion, Error, ErrorKind, Event, Result, View};
+use crate::{BoxError, DatasetVersion, Error, ErrorKind, Event, Result, View};
 
 /// How often those who wait in other processes learn of progress, in microseconds.
 const REPORT_PAUSE: i64 = 500_000;
@@ -112,10 +112,12 @@ async fn incrementally(teller: &Teller<'_>, engine: &dyn Engine) -> Result<(Outp
 
 async fn in_full(teller: &Teller<'_>, engine: &dyn Engine) -> Result<Output, BoxError> {
     let recipe = teller.recipe;
-    let Computed { schema, mut batches } = engine.compute(recipe).await?;
+    let (Computed { schema, mut batches }, started) = engine.compute_to_store(recipe).await?;
     let layout = recipe.layout(&schema).await?;
-    let mut writer = DataWriter::new(&recipe.view, layout.stored)?;
-    writer.digest = Some(Digest::default());
+    let mut writer = match started {
+        Some(writer) => writer,
+        None => recipe.writer(&schema).await?,
+    };
     while let Some(batch) = batches.try_next().await? {
         writer.write(&batch).await?;
         teller.rows(writer.rows()).await;

@@ -3,6 +3,7 @@
 pub(crate) mod arrange;
 pub(crate) mod codec;
 mod column;
+pub(crate) mod delegate;
 mod dictionary;
 mod differing;
 pub(crate) mod edit;
@@ -53,6 +54,7 @@ pub struct DataWriter {
     files: Vec<NewFile>,
     rows: u64,
     target_size: u64,
+    inline_rows: u64,
     /// A write stopped part of the way, so the files may lack rows that were accepted.
     is_broken: bool,
     pub(crate) digest: Option<Digest>,
@@ -140,9 +142,13 @@ impl NewFile {
         if let Body::Chunk(chunk) = &self.body { chunk.len() as u64 } else { self.bytes() }
     }
 
+    fn object(&self) -> Option<&StoredObject> {
+        if let Body::Object(object, _) = &self.body { Some(object) } else { None }
+    }
+
     /// Its size in storage.
     pub fn bytes(&self) -> u64 {
-        if let Body::Object(object, _) = &self.body { object.bytes } else { 0 }
+        self.object().map_or(0, |object| object.bytes)
     }
 
     /// The lease that keeps its object from being taken for an orphan.
@@ -155,13 +161,9 @@ impl NewFile {
     }
 
     pub fn record(&self, id: FileId, schema: SchemaId, first_row_id: i64) -> DataFile {
-        let object = match &self.body {
-            Body::Object(object, _) => Some(object.clone()),
-            Body::Chunk(_) => None,
-        };
         DataFile {
             id,
-            object,
+            object: self.object().cloned(),
             target: self.target,
             schema,
             first_row_id,
@@ -194,6 +196,7 @@ impl DataWriter {
             files: Vec::new(),
             rows: 0,
             target_size: view.settings().target_file_size(),
+            inline_rows: view.settings().inline_rows(),
             is_broken: false,
             digest: None,
         })
@@ -272,7 +275,7 @@ impl DataWriter {
             digest.add(&batch);
         }
         let mut batches = self.held.take();
-        let may_inline = batches.is_some() && self.rows <= self.view.settings().inline_rows();
+        let may_inline = batches.is_some() && self.rows <= self.inline_rows;
         let batches = batches.get_or_insert_default();
         batches.push(batch);
         if may_inline && batches.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() <= HELD_MEMORY {

@@ -27,7 +27,10 @@ pub(crate) struct PendingObject {
 
 impl PendingObject {
     pub fn new(shared: &Shared, attempt: &Arc<WriteAttempt>, folder: Folder) -> Arc<Self> {
-        let key = ObjectKey::written(shared.id, folder, attempt.id, attempt.next_index());
+        Self::named(shared, attempt, ObjectKey::written(shared.id, folder, attempt.id, attempt.next_index()))
+    }
+
+    pub fn named(shared: &Shared, attempt: &Arc<WriteAttempt>, key: ObjectKey) -> Arc<Self> {
         Arc::new(Self { key, storage: shared.storage.clone(), attempt: attempt.clone(), kept: false.into() })
     }
 

@@ -22,10 +22,10 @@ pub(super) fn steadied(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let input = aggregate.input.schema().clone();
     let swap = |mut expr: Expr| {
         if let Expr::AggregateFunction(call) = &mut expr
-            && let Some(name) = ["sum", "avg", "min", "max"].into_iter().find(|name| *name == call.func.name())
+            && let Some(steady) = Steady::named(call.func.name())
             && call.params.args.iter().all(|it| it.get_type(&input).is_ok_and(|kind| kind.is_floating()))
         {
-            call.func = Arc::new(AggregateUDF::from(Steady(name, Signature::any(1, Volatility::Immutable))));
+            call.func = steady;
             return Ok(Transformed::yes(expr));
         }
         Ok(Transformed::no(expr))
@@ -104,7 +104,14 @@ impl State {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Steady(&'static str, Signature);
+pub(crate) struct Steady(&'static str, Signature);
+
+impl Steady {
+    pub fn named(name: &str) -> Option<Arc<AggregateUDF>> {
+        let name = ["sum", "avg", "min", "max"].into_iter().find(|it| *it == name)?;
+        Some(Arc::new(Self(name, Signature::any(1, Volatility::Immutable)).into()))
+    }
+}
 
 impl AggregateUDFImpl for Steady {
     fn name(&self) -> &str {

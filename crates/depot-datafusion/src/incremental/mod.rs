@@ -5,7 +5,7 @@
 
 mod aggregates;
 mod change;
-mod floats;
+pub(crate) mod floats;
 mod groups;
 mod keys;
 mod work;

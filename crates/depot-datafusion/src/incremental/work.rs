@@ -21,7 +21,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::columns;
 use crate::error::plain_error;
-use crate::scan::{scan, table_schema};
+use crate::scan::scan;
 use crate::scope::Scope;
 use crate::sql::plan::rename;
 use crate::table::{LakeTable, scanned};
@@ -64,7 +64,7 @@ impl TableProvider for Files {
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        scan(state, self.0.clone(), &self.1, table_schema(self.schema(), false), projection, filters, None).await
+        scan(state, self.0.clone(), &self.1, false, projection, filters, None).await
     }
 }
 

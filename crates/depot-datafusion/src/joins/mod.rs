@@ -43,6 +43,10 @@ pub(crate) fn has_join(plan: &LogicalPlan) -> Result<bool> {
     plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_)) || node.expressions().iter().any(has_subquery)))
 }
 
+pub(crate) fn is_out_of_memory(error: &DataFusionError) -> bool {
+    matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
+}
+
 pub(crate) fn has_subquery(expr: &Expr) -> bool {
     expr.exists(|it| Ok(matches!(it, Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_)))).unwrap_or(true)
 }

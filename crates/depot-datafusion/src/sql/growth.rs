@@ -33,14 +33,14 @@ enum Growth {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Bounded {
+pub(crate) struct Bounded {
     function: Arc<ScalarUDF>,
     growth: Growth,
-    most_bytes: u64,
+    pub most_bytes: u64,
 }
 
 /// The same function, which refuses to add more than `most_bytes` to one batch of rows.
-pub(super) fn bounded(function: Arc<ScalarUDF>, most_bytes: impl FnOnce() -> u64) -> Arc<ScalarUDF> {
+pub(crate) fn bounded(function: Arc<ScalarUDF>, most_bytes: impl FnOnce() -> u64) -> Arc<ScalarUDF> {
     let growth = match function.name() {
         "repeat" => Growth::Repeat(0),
         "array_repeat" => Growth::Repeat(4),

@@ -3,12 +3,12 @@
 pub(crate) mod columns;
 pub(crate) mod corrections;
 pub(crate) mod depth;
-mod growth;
+pub(crate) mod growth;
 pub(crate) mod normalize;
 pub(crate) mod own;
 pub(crate) mod parse;
 pub(crate) mod plan;
-mod privacy;
+pub(crate) mod privacy;
 mod spelling;
 pub(crate) mod split;
 pub(crate) mod travel;

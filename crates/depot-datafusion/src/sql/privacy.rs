@@ -36,9 +36,9 @@ enum Kind {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Privacy(Kind, &'static str, Signature);
+pub(crate) struct Privacy(Kind, &'static str, Signature);
 
-pub(super) fn function(name: &str) -> Option<Arc<ScalarUDF>> {
+pub(crate) fn function(name: &str) -> Option<Arc<ScalarUDF>> {
     let all = [
         (Kind::Mask, "mask"),
         (Kind::Pseudonym, "pseudonym"),

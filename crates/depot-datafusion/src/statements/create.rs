@@ -98,7 +98,7 @@ pub(super) async fn table(
         transaction.alter(&name, &rules).await.in_lake()?;
     }
     match (plan, &table.query) {
-        (Some(plan), _) => crate::sink::append(transaction, &name, environment.stream(&plan).await?).await.map(drop),
+        (Some(plan), _) => environment.append(transaction, &name, &plan).await,
         (None, Some(query)) => insert::rows(environment, transaction, &name, &[], parsed, query).await,
         (None, None) => Ok(()),
     }

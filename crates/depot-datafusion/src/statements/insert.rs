@@ -76,5 +76,5 @@ pub(super) async fn rows(
     let plan = environment.plan_source(parsed).await?;
     check_width(plan.schema().fields().len())?;
     let plan = rename(plan, |index, _| columns[index].name.clone())?;
-    crate::sink::append(transaction, name, environment.stream(&plan).await?).await.map(drop)
+    environment.append(transaction, name, &plan).await
 }

@@ -11,7 +11,8 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{Analyze, DdlStatement, Explain, LogicalPlan};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, ShowCreateObject};
-use depot_core::{At, Error, ErrorKind};
+use depot_core::{At, DatasetName, Error, ErrorKind, Transaction};
+use futures::TryStreamExt;
 
 use super::Environment;
 use crate::confined::{Confined, refuse_outside};
@@ -96,6 +97,21 @@ impl Environment<'_> {
 
     pub(super) async fn stream(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
         crate::execute::execute(self.state(), plan).await
+    }
+
+    /// Appends the rows of a plan to a table.
+    pub(super) async fn append(
+        &self,
+        transaction: &mut Transaction,
+        name: &DatasetName,
+        plan: &LogicalPlan,
+    ) -> Result<()> {
+        let mut writer = transaction.writer(name).await.in_lake()?;
+        let mut rows = crate::execute::execute_for(self.state(), plan, &mut writer).await?;
+        while let Some(batch) = rows.try_next().await? {
+            writer.write(&batch).await.in_lake()?;
+        }
+        transaction.append(name, writer.finish().await.in_lake()?).await.in_lake()
     }
 
     /// The answer to `DESCRIBE` or `SHOW CREATE` for a dataset, of which DataFusion knows only the Arrow types.

@@ -1,8 +1,8 @@
 //! Rewrites of a plan where DataFusion would give a wrong answer, or none, for SQL that Depot's users write.
 
 mod lists;
-mod numbers;
-mod subqueries;
+pub(crate) mod numbers;
+pub(crate) mod subqueries;
 mod uuid;
 
 use std::sync::Arc;

@@ -15,13 +15,21 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility, cast, lit,
 };
 use datafusion::physical_expr_common::datum::apply;
+use serde::{Deserialize, Serialize};
 
 use super::uuid::compared;
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-enum Operation {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Operation {
     /// The operators between its arguments, applied from left to right, and a name that tells them.
-    Checked(Vec<Operator>, String),
+    Checked(Vec<Arithmetic>, String),
     /// A float is the decimal that it prints as: 0.1, and not 0.1000000000000000055.
     FloatToDecimal,
     /// A cast that may give one value for several, or with `safe` NULL. DataFusion would take it out of a comparison.
@@ -29,24 +37,36 @@ enum Operation {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Exact(Operation, DataType, Signature);
+pub(crate) struct Exact(pub Operation, pub DataType, pub Signature);
+
+impl Exact {
+    pub fn new(operation: Operation, result: DataType) -> Self {
+        let arguments = if let Operation::Checked(steps, _) = &operation { steps.len() + 1 } else { 1 };
+        Self(operation, result, Signature::any(arguments, Volatility::Immutable))
+    }
+}
 
 fn call(operation: Operation, result: DataType, arguments: Vec<Expr>) -> Expr {
-    ScalarUDF::from(Exact(operation, result, Signature::any(arguments.len(), Volatility::Immutable))).call(arguments)
+    ScalarUDF::from(Exact::new(operation, result)).call(arguments)
 }
 
 /// A chain becomes one call, because the time to plan nested calls grows with the cube of their depth.
 fn checked(left: Expr, operator: Operator, right: Expr, kind: DataType) -> Expr {
-    let (mut operators, mut arguments) = match left {
+    let fresh = |left| (Vec::new(), "checked".to_owned(), vec![left]);
+    let (mut operators, mut name, mut arguments) = match left {
         Expr::ScalarFunction(inner) => match inner.func.inner().downcast_ref() {
-            Some(Exact(Operation::Checked(operators, _), ..)) => (operators.clone(), inner.args),
-            _ => (Vec::new(), vec![Expr::ScalarFunction(inner)]),
+            Some(Exact(Operation::Checked(operators, name), ..)) => (operators.clone(), name.clone(), inner.args),
+            _ => fresh(Expr::ScalarFunction(inner)),
         },
-        left => (Vec::new(), vec![left]),
+        left => fresh(left),
     };
-    operators.push(operator);
+    operators.push(match operator {
+        Operator::Plus => Arithmetic::Add,
+        Operator::Minus => Arithmetic::Subtract,
+        _ => Arithmetic::Multiply,
+    });
+    name += &operator.to_string();
     arguments.push(right);
-    let name = operators.iter().fold("checked".to_owned(), |name, operator| name + &operator.to_string());
     call(Operation::Checked(operators, name), kind, arguments)
 }
 
@@ -80,9 +100,9 @@ impl ScalarUDFImpl for Exact {
         match &self.0 {
             Operation::Checked(operators, _) => {
                 operators.iter().zip(&args[1..]).try_fold(args[0].clone(), |left, (operator, right)| match operator {
-                    Operator::Plus => apply(&left, right, numeric::add),
-                    Operator::Minus => apply(&left, right, numeric::sub),
-                    _ => apply(&left, right, numeric::mul),
+                    Arithmetic::Add => apply(&left, right, numeric::add),
+                    Arithmetic::Subtract => apply(&left, right, numeric::sub),
+                    Arithmetic::Multiply => apply(&left, right, numeric::mul),
                 })
             }
             Operation::Narrowing { safe } => {

@@ -168,7 +168,7 @@ fn only_value(plan: &Arc<LogicalPlan>) -> Result<Expr> {
         _ => {
             let arguments =
                 vec![aggregate(plan, first_value(first_column(plan), Vec::new()))?, aggregate(plan, count(lit(1)))?];
-            return Ok(ScalarUDF::from(OnlyValue(Signature::any(2, Volatility::Immutable))).call(arguments));
+            return Ok(ScalarUDF::from(OnlyValue::new()).call(arguments));
         }
     };
     let (value, rows) = match limited.as_ref() {
@@ -185,7 +185,13 @@ fn only_value(plan: &Arc<LogicalPlan>) -> Result<Expr> {
 
 /// Its first argument, unless the second says that there were several.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct OnlyValue(Signature);
+pub(crate) struct OnlyValue(Signature);
+
+impl OnlyValue {
+    pub fn new() -> Self {
+        Self(Signature::any(2, Volatility::Immutable))
+    }
+}
 
 impl ScalarUDFImpl for OnlyValue {
     fn name(&self) -> &str {
