@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use depot_core::{
-    Committed, DataWriter, DatasetName, Delivery, ErrorKind, IfExists, Lake, Schema, SourceFile, Transaction, Upserter,
+    Committed, DataWriter, DatasetChange, DatasetName, Delivery, ErrorKind, IfExists, Lake, Schema, SourceFile,
+    Transaction, Upserter,
 };
 
 use crate::error::{listed, unsettled};
@@ -88,6 +89,8 @@ pub struct Ingested {
     /// What was left out, or may be other than it seems.
     pub warnings: Vec<String>,
     pub committed: Committed,
+    /// What a dry run would have done to a dataset that exists.
+    pub preview: Option<DatasetChange>,
 }
 
 /// Loads files into a dataset: all of them, or none. Each input is a path, a folder, a pattern such as `2024/*.csv`,
@@ -161,7 +164,9 @@ async fn attempt(
         true => raw::deliver(&mut transaction, sources, table, options, &mut notes).await?,
         false => deliver(&mut transaction, sources, table, options, &mut notes, is_glance).await?,
     };
-    if !options.dry_run {
+    if options.dry_run {
+        done.preview = transaction.preview(table).await?;
+    } else {
         done.committed = transaction.commit().await?;
     }
     Ok(Ingested { guesses: notes.guesses, warnings: notes.warnings, ..done })

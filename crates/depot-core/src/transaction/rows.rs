@@ -8,8 +8,8 @@ use depot_format::{Constraint, DatasetName, FileId, Schema};
 use futures::{Stream, StreamExt};
 use roaring::RoaringTreemap;
 
-use super::draft::Added;
-use super::{Draft, Transaction};
+use super::draft::{Added, Tally};
+use super::{DatasetChange, Draft, Transaction};
 use crate::constraints::keys;
 use crate::error::Cause;
 use crate::rows::Rows;
@@ -159,6 +159,20 @@ impl Transaction {
         draft.clear();
         self.keep(draft);
         Ok(())
+    }
+
+    /// What the commit would do to a table or a raw dataset, if no other came first. Absent if it would make it.
+    pub async fn preview(&mut self, name: &DatasetName) -> Result<Option<DatasetChange>> {
+        let mut draft = Arc::unwrap_or_clone(self.source(name).await?);
+        let Some(newest) = draft.base.as_ref().and_then(|base| Some(base.listing.newest.as_ref()?.number)) else {
+            return Ok(None);
+        };
+        self.skip_if_identical(&mut draft).await?;
+        let tally = draft.tally(draft.rows_in_base());
+        let is_new = draft.is_reshaped() || tally != Tally::default();
+        let Tally { added, changed, removed } = draft.summary.filter(|_| is_new).map_or(tally, |(_, tally)| tally);
+        let version = if is_new { draft.dataset.last_version.next() } else { newest };
+        Ok(Some(DatasetChange { name: name.clone(), version, is_new, added, changed, removed }))
     }
 
     /// Does the reading and writing that the commit needs and that can be done without its lock.

@@ -81,7 +81,11 @@ pub async fn ingested(lake: &Lake, name: &DatasetName, options: &IngestOptions, 
     }
     if let Some(schema) = done.schema.filter(|_| options.dry_run) {
         let rows = Columns::of(&schema.fields).text("column", |it| &it.name).text("type", |it| &it.kind).finish()?;
-        notes.push(format!("{} would be loaded into {name}; nothing was stored", count(done.rows, noun)));
+        let effect = done.preview.map_or_else(String::new, |it| {
+            let [added, changed, removed] = [it.added, it.changed, it.removed].map(|number| count(number, noun));
+            format!(": {added} added, {changed} changed, {removed} removed")
+        });
+        notes.push(format!("{} would be loaded into {name}{effect}; nothing was stored", count(done.rows, noun)));
         return Ok(Outcome { notes, ..Outcome::new("", Some(rows)) });
     }
     let change = done.committed.datasets.first();

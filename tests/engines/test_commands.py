@@ -1,0 +1,40 @@
+"""What the command tells a person, and the spellings that it takes."""
+
+import subprocess
+
+import pytest
+
+
+def told(cli, *arguments, status=0):
+    """What a command prints on standard error."""
+    done = subprocess.run(["depot", "--lake", cli.path, *arguments], capture_output=True, text=True, check=False)
+    assert done.returncode == status, done.stderr
+    return done.stderr
+
+
+def written(path, text):
+    path.write_text(text)
+    return path
+
+
+@pytest.fixture
+def stock(cli, tmp_path):
+    """A lake with the table t."""
+    cli("ingest", written(tmp_path / "first.csv", "id,n\n1,10\n2,20\n3,30\n4,40\n"), "--into", "t")
+    return cli
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "effect"),
+    [
+        ("1,10\n2,21\n5,50\n", "--key id --delete-missing", "1 row added, 1 row changed, 2 rows removed"),
+        ("1,10\n2,21\n", "--key id", "0 rows added, 1 row changed, 0 rows removed"),
+        ("5,50\n", "--append", "1 row added, 0 rows changed, 0 rows removed"),
+        ("5,50\n", "--replace", "1 row added, 0 rows changed, 4 rows removed"),
+        ("1,10\n2,20\n3,30\n4,40\n", "--replace", "0 rows added, 0 rows changed, 0 rows removed"),
+    ],
+)
+def test_a_dry_run_says_what_would_change(stock, tmp_path, rows, flags, effect):
+    file = written(tmp_path / "next.csv", "id,n\n" + rows)
+    assert effect in told(stock, "ingest", file, "--into", "t", "--dry-run", *flags.split())
+    assert len(stock.states("t")) == 1
