@@ -23,9 +23,14 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         .int("epoch", |it| it.epoch)
         .int("datasets", |it| it.datasets)
         .texts("set_aside", |it| it.set_aside.clone());
-    app.outcome(&format!("Recovered {datasets} as of commit {}, made at {}", head.commit, head.time), rows.finish()?)
-        .await?;
-    app.progress.note("Note: any later commit had not been published, and was lost with the catalog");
+    app.outcome(
+        &format!("Recovered {datasets} as they were at {}, after commit {}", head.time, head.commit),
+        rows.finish()?,
+    )
+    .await?;
+    app.progress.note(
+        "Note: commits after this one, if there were any, had not been published, and were lost with the catalog",
+    );
     if !found.set_aside.is_empty() {
         app.progress.note(&format!(
             "Note: moved {} that no published commit names to lost/",
