@@ -38,3 +38,14 @@ def test_a_dry_run_says_what_would_change(stock, tmp_path, rows, flags, effect):
     file = written(tmp_path / "next.csv", "id,n\n" + rows)
     assert effect in told(stock, "ingest", file, "--into", "t", "--dry-run", *flags.split())
     assert len(stock.states("t")) == 1
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_a_merge_conflict_names_a_row(cli, key):
+    cli("sql", f"CREATE TABLE t (code VARCHAR {key}, n INT); INSERT INTO t VALUES ('a', 1), ('b', 2), ('c', 3)")
+    cli("branch", "create", "side")
+    cli("--branch", "side", "sql", "UPDATE t SET n = 0")
+    cli("sql", "DELETE FROM t WHERE n > 1")
+    [(first,)] = cli.rows("SELECT min(_row_id) FROM table_changes('t', 3)")
+    row = "code = 'b'" if key else f"_row_id = {first}"
+    assert f"the same 2 rows, such as ({row})" in told(cli, "branch", "merge", "side", status=3)

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use depot_format::{Branch, Dataset, DatasetId, DatasetKind, DatasetName, Schema, Standing};
+use depot_format::{Branch, Constraint, Dataset, DatasetId, DatasetKind, DatasetName, Schema, Standing};
 use futures::TryStreamExt;
 
 use super::draft::Tally;
 use super::rows::keys_of;
 use super::{Committed, Definition, Dependents, Draft, IfExists, Transaction};
-use crate::constraints::verify_stricter;
-use crate::delta::{Delta, difference, ids, relocate};
+use crate::constraints::{describe_row, verify_stricter};
+use crate::delta::{Delta, difference, having_ids, ids, relocate};
 use crate::error::Cause;
 use crate::gc::charges::Held;
 use crate::rows::{Rows, count, live, read_placed, with_row_ids};
@@ -124,11 +124,13 @@ impl Transaction {
             (Delta::net(&view, &base, &ours).await?, Delta::net(&view, &base, &theirs).await?);
         let touched =
             async |it: &Delta| Ok::<_, crate::Error>(ids(&view, &it.removed).await? | ids(&view, &it.added).await?);
-        match (touched(&our_changes).await? & touched(&their_changes).await?).len() {
-            0 => draft.set_schema(schema.as_ref().clone()),
-            1 => return Err(Cause::Violation("both have changed the same row".into()).into()),
-            rows => return Err(Cause::Violation(format!("both have changed the same {rows} rows")).into()),
+        let both = touched(&our_changes).await? & touched(&their_changes).await?;
+        if let Some(id) = both.min() {
+            let row = name_row(&view, base.schema(), &our_changes.removed, id).await?;
+            let rows = if both.len() == 1 { "row".to_owned() } else { format!("{} rows, such as", both.len()) };
+            return Err(Cause::Violation(format!("both have changed the same {rows} ({row})")).into());
         }
+        draft.set_schema(schema.as_ref().clone());
 
         let mut gone = relocate(&our_changes.removed, &base, &theirs).await?;
         let mut copies = Rows::new();
@@ -179,6 +181,22 @@ impl Transaction {
         self.merged = Some(branch);
         self.commit().await
     }
+}
+
+/// The row with this id: by its key if it has one and is among `rows`, or else by the id.
+async fn name_row(view: &View, schema: &Schema, rows: &Rows, id: u64) -> Result<String> {
+    let key = keys_of(schema).max_by_key(|key| matches!(key, Constraint::Unique { primary: true, .. }));
+    let fields = key.map(Constraint::fields).unwrap_or_default();
+    let key = Schema::new(fields.into_iter().filter_map(|field| schema.field(field).cloned()).collect()).nullable();
+    if !key.fields.is_empty() {
+        for (file, positions) in having_ids(view, rows, &[id].into()).await? {
+            let found = read_placed(view, &file, &key, &positions).try_next().await?;
+            if let Some(row) = found.filter(|row| row.batch.columns().iter().all(|it| it.null_count() == 0)) {
+                return Ok(describe_row(key.fields.iter().zip(row.batch.columns()), 0));
+            }
+        }
+    }
+    Ok(format!("_row_id = {id}"))
 }
 
 fn merged_schema(at_fork: &Snapshot, ours: &Arc<Schema>, theirs: &Arc<Schema>) -> Result<Arc<Schema>> {
