@@ -1,6 +1,7 @@
 """What the command tells a person, and the spellings that it takes."""
 
 import subprocess
+import zipfile
 
 import pytest
 
@@ -49,3 +50,28 @@ def test_a_merge_conflict_names_a_row(cli, key):
     [(first,)] = cli.rows("SELECT min(_row_id) FROM table_changes('t', 3)")
     row = "code = 'b'" if key else f"_row_id = {first}"
     assert f"the same 2 rows, such as ({row})" in told(cli, "branch", "merge", "side", status=3)
+
+
+def zipped(path, entries):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in entries.items():
+            archive.writestr(name, content)
+    return path
+
+
+def test_a_zip_is_read_as_its_one_file_of_rows(cli, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    entries = {"d/": "", "d/a.csv": "id,n\n1,2\n", "__MACOSX/d/._a.csv": "\0", "terms.pdf": "%PDF"}
+    archive = zipped(folder / "a.csv.zip", entries)
+    assert 'left out "terms.pdf"' in told(cli, "ingest", archive, "--into", "t")
+    assert [(it["file"], it["bytes"]) for it in cli.json("sources", "t")] == [("a.csv.zip", archive.stat().st_size)]
+    written(folder / "notes.md", "Notes")
+    assert 'left out "notes.md": a folder gives' in told(cli, "ingest", folder, "--into", "t", "--append")
+    assert cli.rows("FROM t") == [(1, 2), (1, 2)]
+
+
+def test_a_zip_of_several_files_or_of_too_much_is_refused(cli, tmp_path):
+    several = zipped(tmp_path / "two.zip", {"a.csv": "n\n1\n", "b.csv": "n\n2\n"})
+    assert 'several files: "a.csv", "b.csv"' in told(cli, "ingest", several, "--into", "t", status=1)
+    large = zipped(tmp_path / "large.zip", {"a.csv": b"1" * (257 << 20)})
+    assert "--max-expansion" in told(cli, "ingest", large, "--into", "t", status=1)

@@ -64,7 +64,8 @@ pub(crate) async fn gather(
         }
     }
     if !skipped.is_empty() {
-        notes.warn(format!("left out {}: no format of rows has such a name", listed(&skipped)));
+        let why = "a folder gives only files with a known extension, such as .csv; name others one by one";
+        notes.warn(format!("left out {}: {why}", listed(&skipped)));
     }
     let first = all.first().ok_or(IngestError::NoFiles)?.base.clone();
     let base = first.ancestors().find(|base| all.iter().all(|it| it.base.starts_with(base))).unwrap_or(Path::new(""));

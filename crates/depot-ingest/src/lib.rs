@@ -3,6 +3,7 @@
 //! A type is chosen from the whole file, never from a sample, and only if it holds every value as it was written.
 //! What could be read in two ways is refused. Memory does not grow with the size of a file.
 
+mod archive;
 mod decode;
 mod error;
 mod export;

@@ -10,6 +10,7 @@ use depot_core::{
     Transaction, Upserter,
 };
 
+use crate::archive::unzipped;
 use crate::error::{listed, unsettled};
 use crate::gather::{gather, holds_rows, is_hidden};
 use crate::notes::Notes;
@@ -112,7 +113,7 @@ pub async fn ingest(
     }
     let is_wanted = |name: &str| {
         options.raw
-            || holds_rows(name)
+            || holds_rows(name.strip_suffix(".zip").unwrap_or(name))
             || !is_hidden(name) && (options.read.format.is_some() || options.formats.leads_in(name))
     };
     let mut notes = Notes::default();
@@ -227,7 +228,8 @@ async fn deliver(
         is_tolerant: rejects.is_tolerant(),
         is_glance,
     };
-    let (sources, read) = (options.formats.readable(given).await?, options.read.recalling(&earlier));
+    let unpacked = unzipped(given, options, notes).await?;
+    let (sources, read) = (options.formats.readable(&unpacked).await?, options.read.recalling(&earlier));
     notes.remembered = earlier;
     let mut hashing = std::pin::pin!(futures::future::maybe_done(fingerprints(given)));
     let _ = futures::poll!(hashing.as_mut());

@@ -24,6 +24,8 @@ pub(crate) struct Source {
     pub relative: String,
     pub path: PathBuf,
     pub size: u64,
+    /// The size of the archive that it came out of, which then limits what it may decompress to.
+    packed_size: Option<u64>,
     modified: Option<SystemTime>,
     _copy: Option<Arc<TempPath>>,
     /// In place of a path.
@@ -46,6 +48,7 @@ impl Source {
             relative: name.rsplit('/').next().unwrap_or(name).to_owned(),
             path: PathBuf::new(),
             size,
+            packed_size: None,
             modified: None,
             _copy: None,
             stored: None,
@@ -70,6 +73,12 @@ impl Source {
         let mut copy = tempfile::NamedTempFile::new()?;
         io::copy(&mut bytes, &mut copy)?;
         Self::temporary(name, copy.into_temp_path())
+    }
+
+    /// A copy of an entry of this archive.
+    pub fn unpacked(&self, entry: &str, bytes: impl Read, options: &ReadOptions) -> io::Result<Self> {
+        let copy = Self::copied(&format!("{}/{entry}", self.name), self.limited(bytes, options))?;
+        Ok(Self { packed_size: Some(self.size), ..copy })
     }
 
     /// Refuses a file that has been written to since it was found.
@@ -111,7 +120,8 @@ impl Source {
 
     /// Refuses to give more than this file may decompress to.
     pub fn limited<R: Read>(&self, bytes: R, options: &ReadOptions) -> Limited<R> {
-        let left = self.size.saturating_mul(options.max_expansion.unwrap_or(MOST_EXPANSION)).max(FREE_EXPANSION);
+        let size = self.packed_size.unwrap_or(self.size);
+        let left = size.saturating_mul(options.max_expansion.unwrap_or(MOST_EXPANSION)).max(FREE_EXPANSION);
         Limited { bytes, left }
     }
 
