@@ -1,5 +1,6 @@
 //! The first pass over a delivery: from all its values to one plan for reading them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use depot_core::{Schema, Type};
@@ -155,6 +156,7 @@ impl Plan {
         let columns = settle(shapes, separator, &context, notes).map_err(|error| IngestError::file(&all, error))?;
         let plan = Self { files, columns, options: options.clone(), rules, is_glance: target.is_glance };
         plan.tell_markers(notes);
+        plan.tell_kept_na(notes);
         Ok(plan)
     }
 
@@ -186,6 +188,17 @@ impl Plan {
                     column.name
                 ));
             }
+        }
+    }
+
+    /// Warns of `NA` in the text of a file that has it nowhere else, as far as the first pass has looked at text.
+    fn tell_kept_na(&self, notes: &mut Notes) {
+        let keeps = |file: &&Surveyed| matches!(file.layout, Layout::Grid(_)) && self.markers(file) & 1 == 0;
+        let with_na = self.files.iter().filter(keeps).flat_map(|file| file.columns.iter().flatten());
+        let columns = with_na.filter(|it| it.1 & 1 != 0).map(|it| &self.columns[it.0]);
+        let names: BTreeSet<&str> = columns.filter(|it| !it.style.keeps_na).map(|it| it.name.as_str()).collect();
+        if !names.is_empty() && self.rules.nulls.is_empty() {
+            notes.warn(format!("\"NA\" stays text in {}; --null NA makes it NULL", listed(names)));
         }
     }
 
