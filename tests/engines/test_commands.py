@@ -81,3 +81,21 @@ def test_na_that_stays_text_is_told(cli, tmp_path):
     file = written(tmp_path / "a.csv", "id,zone,land\n1,Europe/Oslo,NO\n2,NA,NA\n")
     assert '"NA" stays text in "zone"; --null NA' in told(cli, "ingest", file, "--into", "t")
     assert "stays text" not in told(cli, "ingest", file, "--into", "u", "--null", "NA")
+
+
+def test_errors_say_what_to_do(stock, tmp_path):
+    stock("sql", "INSERT INTO t VALUES (1, 11); ALTER TABLE t ADD COLUMN arr_delay INT")
+    file = written(tmp_path / "next.csv", "id,n\n1,12\n")
+    repeated = told(stock, "ingest", file, "--into", "t", "--key", "id", status=1)
+    assert "main.t already has several rows with the key (id = 1)\nHint: give a key" in repeated
+    assert "(did you mean t.arr_delay?)" in told(stock, "sql", "SELECT arr_dealy FROM t", status=1)
+    assert "did you mean" not in told(stock, "sql", "SELECT m FROM t", status=1)
+    assert "`depot sql 'CREATE SCHEMA NAME'`" in told(stock, "ingest", file, "--into", "other.t", status=1)
+    stock("retain", "t", "--last", "1")
+    stock("gc", "--grace", "0s")
+    assert "main.t@2 has been collected" in told(stock, "sql", "FROM t@2", status=1)
+
+
+def test_show_spells_the_decimal_mark_as_the_help_does(cli, tmp_path):
+    cli("ingest", written(tmp_path / "a.csv", "id;price\n1;2,5\n"), "--into", "t")
+    assert "--decimal comma" in cli("show", "t")

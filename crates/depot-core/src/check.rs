@@ -68,7 +68,7 @@ impl CheckReport {
                         RESTORE_DATA
                     }
                     Cause::FileMissing(_) | Cause::FileDamaged { .. } => RESTORE_METADATA,
-                    Cause::Inconsistent(_) | Cause::Collected { .. } => REBUILD,
+                    Cause::Inconsistent(_) | Cause::Collected(_) => REBUILD,
                     _ => error.hint().unwrap_or(REBUILD),
                 };
                 self.problems.push(Problem {

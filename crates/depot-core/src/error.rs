@@ -131,6 +131,8 @@ pub(crate) enum Cause {
     MergeConflict { branch: String, reason: String },
     #[error("{0}")]
     Violation(String),
+    #[error("{0}")]
+    RepeatedKey(String),
     #[error("cannot evaluate {sql}")]
     Expression { sql: String, source: BoxError },
     #[error("cannot use a temporary file")]
@@ -141,8 +143,8 @@ pub(crate) enum Cause {
     DatasetExists(DatasetName),
     #[error("{name} has no {wanted}")]
     NoVersion { name: DatasetName, wanted: String },
-    #[error("{name}: its {wanted} has been collected")]
-    Collected { name: DatasetName, wanted: String },
+    #[error("{0} has been collected")]
+    Collected(String),
     #[error("{name} has no pin {label:?}")]
     NoPin { name: DatasetName, label: String },
     #[error("the label {label:?} already pins {name}@{version}")]
@@ -247,7 +249,7 @@ impl Error {
             C::BadToken => ErrorKind::Unauthenticated,
             C::Forbidden(_) => ErrorKind::Forbidden,
             C::OverQuota(_) => ErrorKind::OverQuota,
-            C::Collected { .. } => ErrorKind::Collected,
+            C::Collected(_) => ErrorKind::Collected,
             C::LakeExists(_)
             | C::OwnerExists(_)
             | C::BranchExists(_)
@@ -290,10 +292,11 @@ impl Error {
             }
             C::NoToken(_) => "`depot token ls` lists the tokens",
             C::OverQuota(_) => "`depot usage --explain` shows the charges; the operator sets limits with `depot quota`",
-            C::NoNamespace(_) => "make it with CREATE SCHEMA",
+            C::NoNamespace(_) => "make it with `depot sql 'CREATE SCHEMA NAME'`",
+            C::RepeatedKey(_) => "give a key with enough columns to tell the rows apart, or remove the repeats",
             C::NoDataset(_) => "`depot ls` lists the datasets",
             C::NoVersion { .. } => "`depot versions` lists the versions of a dataset",
-            C::Collected { .. } => "`depot versions` lists what remains; `depot pin` and `depot retain` keep versions",
+            C::Collected(_) => "`depot versions` lists what remains; `depot pin` and `depot retain` keep versions",
             C::NoPin { .. } | C::LabelAmbiguous { .. } => "`depot pins` lists the pins",
             C::LabelTaken { .. } => "choose another label, or `depot unpin` it first",
             C::IsDerived(_) => "write to its inputs, or redefine it with `depot derive --replace`",

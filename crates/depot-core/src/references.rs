@@ -77,7 +77,7 @@ impl Operation for AddPin {
         let (name, (dataset, version)) = (self.version.dataset.name.clone(), self.version.key());
         // Collection goes downstream first, so the inputs of a version that is still here are too.
         if staging.txn.version(dataset, version).await?.is_none_or(|found| found.retired.is_some()) {
-            return Err(Cause::Collected { name, wanted: format!("version {version}") }.into());
+            return Err(Cause::Collected(format!("{name}@{version}")).into());
         }
         let (holder, label) = (staging.user.to_string(), self.label.clone());
         staging.finder().require_readable(&self.version).await?;

@@ -266,7 +266,10 @@ impl Finder<'_> {
         let found = self.txn.version(row.dataset.id, number).await?;
         let is_later = found.as_ref().is_some_and(|version| version.created.commit > self.head.commit);
         let existed = !is_later && (1..=row.dataset.last_version.0).contains(&number.0);
-        self.visible(row, found, existed, format!("version {number}"))
+        if existed && found.as_ref().is_none_or(|version| !version.is_visible_at(self.head.commit)) {
+            return Err(Cause::Collected(format!("{}@{number}", row.dataset.name)).into());
+        }
+        self.visible(row, found, false, format!("version {number}"))
     }
 
     fn visible(
@@ -278,7 +281,7 @@ impl Finder<'_> {
     ) -> Result<DatasetVersion> {
         match found.filter(|version| version.is_visible_at(self.head.commit)) {
             Some(version) => Ok(DatasetVersion::new(row, version)),
-            None if existed => Err(Cause::Collected { name: row.dataset.name, wanted }.into()),
+            None if existed => Err(Cause::Collected(format!("the {wanted} of {}", row.dataset.name)).into()),
             None => Err(Cause::NoVersion { name: row.dataset.name, wanted }.into()),
         }
     }

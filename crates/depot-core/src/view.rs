@@ -67,7 +67,7 @@ impl Listing {
         match newest {
             _ if is_barred => Err(crate::owners::barred(&dataset.name)),
             Some(version) => Ok(DatasetVersion { dataset: Arc::new(dataset), version, layout, origin }),
-            None => Err(Cause::Collected { name: dataset.name, wanted: "newest version".into() }.into()),
+            None => Err(Cause::Collected(format!("the newest version of {}", dataset.name)).into()),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Carrying the lake's errors through DataFusion, and out again.
 
 use datafusion::arrow::error::ArrowError;
+use datafusion::common::utils::datafusion_strsim::levenshtein;
 use datafusion::common::{Column, SchemaError};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::sqlparser::parser::ParserError;
@@ -15,6 +16,13 @@ impl<T, E: Into<Error>> InLake<T> for Result<T, E> {
     fn in_lake(self) -> Result<T> {
         self.map_err(|error| DataFusionError::External(Box::new(error.into())))
     }
+}
+
+/// The column that `wanted` may be a misspelling of.
+fn nearest<'a>(wanted: &Column, known: &'a [Column]) -> Option<&'a Column> {
+    let (name, most) = (wanted.name.to_lowercase(), (wanted.name.chars().count() / 3).min(3));
+    let distances = known.iter().map(|it| (levenshtein(&name, &it.name.to_lowercase()), it));
+    distances.filter(|it| it.0 <= most).min_by_key(|it| it.0).map(|it| it.1)
 }
 
 /// The error without DataFusion's layers of wrapping: the lake's own, or else one plain message.
@@ -43,7 +51,9 @@ pub fn plain_error(error: &DataFusionError) -> BoxError {
             } else {
                 format!("; the columns here are {}{more}", known.join(", "))
             };
-            format!("there is no column {}{known}", field.quoted_flat_name())
+            let near = nearest(field, valid_fields).map(|it| format!(" (did you mean {}?)", it.quoted_flat_name()));
+            let near = near.unwrap_or_default();
+            format!("there is no column {}{near}{known}", field.quoted_flat_name())
         }
         other => other.message().into_owned(),
     }

@@ -164,8 +164,7 @@ impl Transaction {
         let dataset = staging.dataset(input.dataset).await?.filter(|dataset| dataset.dropped.is_none());
         let dataset = dataset.ok_or_else(|| self.lost(reader, input, "that".into()))?;
         let newest = staging.newest(dataset.id).await?.filter(|newest| newest.retired.is_none());
-        let newest =
-            newest.ok_or_else(|| Cause::Collected { name: dataset.name.clone(), wanted: "newest version".into() })?;
+        let newest = newest.ok_or_else(|| Cause::Collected(format!("the newest version of {}", dataset.name)))?;
         let shape = match dataset.transformation {
             Some(id) => {
                 staging.transformation(id).await.map(|it| it.output.filter(|_| it.language == Language::Sql))?

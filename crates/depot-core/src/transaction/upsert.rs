@@ -109,14 +109,16 @@ impl Upserter {
                 if let Some((_, other)) = last.replace((hash, origins[row])).filter(|it| it.0 == hash) {
                     let (first, second) = (describe(other), describe(origins[row]));
                     return Err(
-                        Cause::Violation(format!("{first} and {second} have the same key ({})", key(row))).into()
+                        Cause::RepeatedKey(format!("{first} and {second} have the same key ({})", key(row))).into()
                     );
                 }
                 while let Some(mark) = next.filter(|mark| mark.hash <= hash) {
                     if mark.hash < hash {
                         missing.entry(place(mark).0).or_default().insert(mark.position);
                     } else if found.replace(place(mark)).is_some() {
-                        return Err(Cause::Violation(format!("it has several rows with the key ({})", key(row))).into());
+                        let name = &table.version().dataset.name;
+                        let problem = format!("{name} already has several rows with the key ({})", key(row));
+                        return Err(Cause::RepeatedKey(problem).into());
                     }
                     next = old.next().transpose()?;
                 }

@@ -112,6 +112,9 @@ impl Details {
         let is_flag = |key: &str| !matches!(key, "types" | "raw-format") && !key.contains(':');
         let flags = self.dataset.reading.iter().filter(|(key, _)| is_flag(key));
         let values = |(flag, value): (&String, &String)| {
+            if flag == "decimal" {
+                return vec![format!("--decimal {}", if value == "," { "comma" } else { "point" })];
+            }
             let pairs = serde_json::from_str::<Vec<[String; 2]>>(value)
                 .map(|it| it.iter().map(|pair| pair.join("=")).collect());
             let values: Vec<String> =
