@@ -99,3 +99,25 @@ def test_errors_say_what_to_do(stock, tmp_path):
 def test_show_spells_the_decimal_mark_as_the_help_does(cli, tmp_path):
     cli("ingest", written(tmp_path / "a.csv", "id;price\n1;2,5\n"), "--into", "t")
     assert "--decimal comma" in cli("show", "t")
+
+
+def test_an_ingest_by_key_is_an_upsert(stock, tmp_path):
+    [done] = stock.json("ingest", written(tmp_path / "next.csv", "id,n\n1,11\n5,50\n"), "--into", "t", "--key", "id")
+    assert done == {"version": 2, "added": 1, "changed": 1, "removed": 0, "rejected": 0, "dataset": "main.t"}
+    assert [it["operation"] for it in stock.json("versions", "t")] == ["create", "upsert"]
+    assert stock.json("publish", "delta", "t", tmp_path / "out")[0]["dataset"] == "main.t"
+
+
+def test_add_and_create_stand_for_each_other(cli):
+    for command in ["user create ann", "org create acme", "branch add side"]:
+        cli(*command.split())
+    for command in ["blueprint create", "stream add", "token add"]:
+        assert "Usage:" in cli(*command.split(), "--help")
+
+
+def test_retain_alone_shows_and_unpin_takes_a_label_in_the_name(stock):
+    assert stock.json("retain", "t", "--last", "2") == stock.json("retain", "t")
+    stock("pin", "t", "--label", "paper")
+    assert "NAME@label" in told(stock, "unpin", "t", status=2)
+    stock("unpin", "t@paper")
+    assert stock.json("pins") == []

@@ -20,6 +20,7 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// Define a product by a blueprint; nothing is computed
+    #[command(alias = "create")]
     Add {
         name: String,
         file: PathBuf,

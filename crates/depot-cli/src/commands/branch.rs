@@ -15,6 +15,7 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// Make a branch of main as it is now; use it with --branch
+    #[command(alias = "add")]
     Create { name: String },
     /// Make a branch's changes on main in one commit, and drop the branch
     Merge {

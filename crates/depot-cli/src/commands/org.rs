@@ -15,6 +15,7 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// Add an organization, with a namespace of the same name
+    #[command(alias = "create")]
     Add { name: String },
     /// Put a user in an organization, or change their role
     AddMember {

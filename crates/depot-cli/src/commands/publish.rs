@@ -33,6 +33,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         .int("delta_version", |it| it.delta_version)
         .int("files_added", |it| it.files_added)
         .int("files_linked", |it| it.files_linked)
-        .int("files_removed", |it| it.files_removed);
+        .int("files_removed", |it| it.files_removed)
+        .text("dataset", |_| &version.dataset.name);
     app.outcome(&sentence, rows.finish()?).await
 }

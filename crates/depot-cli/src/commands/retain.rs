@@ -9,22 +9,21 @@ use super::Refs;
 use crate::app::App;
 use crate::report::Result;
 
-/// Set which versions a dataset retains; `depot gc` collects the others
+/// Show or set which versions a dataset retains; `depot gc` collects the others
 #[derive(Debug, clap::Args)]
-#[command(group = clap::ArgGroup::new("policy").required(true).multiple(true))]
 pub struct Args {
     name: String,
     /// The newest N versions
-    #[arg(long, value_name = "N", group = "policy", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     last: Option<u64>,
     /// Every version that was the newest within this long, such as 30d; with --last, both
-    #[arg(long = "for", value_name = "DURATION", group = "policy", value_parser = parse_duration)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
     within: Option<Duration>,
     /// All versions, which is the default
-    #[arg(long, group = "policy", conflicts_with_all = ["last", "within"])]
+    #[arg(long, conflicts_with_all = ["last", "within"])]
     all: bool,
     /// For a derived dataset, whether the versions that it retains hold their inputs
-    #[arg(long, group = "policy")]
+    #[arg(long)]
     refs: Option<Refs>,
 }
 

@@ -21,6 +21,7 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// Make a stream of a new table, or of one that exists; without a topic, messages are pushed
+    #[command(alias = "add")]
     Create {
         name: String,
         /// For a new table, its columns as in CREATE TABLE: "id BIGINT, name VARCHAR"
@@ -83,7 +84,7 @@ struct Settings {
     kafka: Vec<(String, String)>,
     /// What a message is [default: json]
     #[arg(long, value_name = "FORMAT", value_parser = ["json", "csv", "raw"])]
-    messages: Option<String>,
+    message_format: Option<String>,
     /// A window closes at this many messages [default: 100000]
     #[arg(long, value_name = "N")]
     window_messages: Option<u64>,
@@ -95,7 +96,7 @@ struct Settings {
     window_time: Option<String>,
     /// Delete a row this long after the time of its message, or keep `all` [default: all]
     #[arg(long, value_name = "DURATION")]
-    retain: Option<String>,
+    expire_after: Option<String>,
     /// The table for bad messages [default: NAME_dead_letters]
     #[arg(long, value_name = "TABLE")]
     dead_letters: Option<String>,
@@ -109,11 +110,11 @@ impl Settings {
         json!({
             "brokers": self.brokers,
             "kafka": Value::from_iter(self.kafka),
-            "messages": self.messages,
+            "messages": self.message_format,
             "window_messages": self.window_messages,
             "window_size": self.window_size,
             "window_time": self.window_time,
-            "retain": self.retain,
+            "retain": self.expire_after,
             "dead_letters": self.dead_letters,
             "ignore_unknown": self.unknown_keys.map(|action| action == "ignore"),
         })

@@ -15,6 +15,7 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// Make a token, and print its secret this once
+    #[command(alias = "add")]
     Create {
         /// Whose it is; only the operator may name another [default: you]
         user: Option<String>,

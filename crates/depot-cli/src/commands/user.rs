@@ -15,6 +15,7 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// Add a user, with a namespace of the same name
+    #[command(alias = "create")]
     Add { name: String },
     /// List the users
     Ls,

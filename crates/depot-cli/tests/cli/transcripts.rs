@@ -199,7 +199,7 @@ fn pipelines() {
 fn streams_and_products() {
     let script = r#"
         depot init
-        depot stream create orders --columns 'id BIGINT NOT NULL, email VARCHAR, units INT' --retain 7d
+        depot stream create orders --columns 'id BIGINT NOT NULL, email VARCHAR, units INT' --expire-after 7d
         printf '{"id": 1, "email": "ann@example.org", "units": 3}\n{"id": 2.5}\n' | depot stream push orders
         depot stream ls
         printf '[parameters]\nleast = 1\n[[step]]\nsource = "orders"\nfilter = "units >= $least"\n[[step]]\ndrop = ["_time"]\n[[step]]\nmask = { columns = ["email"], last = 4 }\n' > p.toml

@@ -13,7 +13,8 @@ use depot_format::{DatasetName, FieldIds, FileStats, Predicate, Schema};
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
-use super::Transaction;
+use super::draft::Tally;
+use super::{Draft, Transaction};
 use crate::conform::{Purpose, conform};
 use crate::constraints::describe_row;
 use crate::constraints::keys::{key_hashes, within};
@@ -211,7 +212,13 @@ impl Transaction {
                 RowFilter::new(key, bounds, has_one).meaning("that may have one of its keys".into()),
             ),
         }
-        self.apply(name, editor.finish().await?).await
+        self.apply(name, editor.finish().await?).await?;
+        let draft = Arc::unwrap_or_clone(self.table(name).await?);
+        let tally = draft.tally(draft.rows_in_base());
+        if !draft.is_cleared && tally != Tally::default() {
+            self.keep(Draft { summary: Some(("upsert", tally)), ..draft });
+        }
+        Ok(())
     }
 }
 

@@ -144,8 +144,8 @@ pub(super) async fn unpin(call: Call) -> Result<Reply> {
 pub(super) async fn retain(call: Call) -> Result<Reply> {
     let (name, last, within, refs) = (call.name()?, call.count("last"), call.duration("for")?, call.strength("refs")?);
     let is_limited = last.is_some() || within.is_some();
-    if last == Some(0) || call.flag("all") && is_limited || !(call.flag("all") || is_limited || refs.is_some()) {
-        return Err(Failure::invalid("give all, or a duration, or a last of at least 1, or refs").into());
+    if last == Some(0) || call.flag("all") && is_limited {
+        return Err(Failure::invalid("last is at least 1, and all goes with neither last nor for").into());
     }
     if let Some(refs) = refs {
         call.lake.set_references(&name, refs).await?;

@@ -99,6 +99,7 @@ pub async fn ingested(lake: &Lake, name: &DatasetName, options: &IngestOptions, 
         .int("changed", |it| it.map_or(0, |it| it.changed))
         .int("removed", |it| it.map_or(0, |it| it.removed))
         .int("rejected", |_| done.rejected)
+        .text("dataset", |_| name)
         .finish()?;
     Ok(Outcome { notes, ..Outcome::new(describe_as(&done.committed, noun), Some(rows)) }.with_commit(&done.committed))
 }
