@@ -1,5 +1,6 @@
 """What the command tells a person, and the spellings that it takes."""
 
+import os
 import subprocess
 import zipfile
 
@@ -121,3 +122,14 @@ def test_retain_alone_shows_and_unpin_takes_a_label_in_the_name(stock):
     assert "NAME@label" in told(stock, "unpin", "t", status=2)
     stock("unpin", "t@paper")
     assert stock.json("pins") == []
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish", "elvish", "powershell"])
+def test_completions_need_no_lake_and_no_reader(shell, tmp_path):
+    command = ["depot", "--lake", tmp_path / "none", "completions", shell]
+    assert "delete-missing" in subprocess.check_output(command, text=True)
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")

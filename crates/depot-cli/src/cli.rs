@@ -7,7 +7,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use crate::commands::Command;
 
 const GROUPS: &[(&str, &[&str])] = &[
-    ("Start", &["init", "demo", "config"]),
+    ("Start", &["init", "demo", "config", "completions"]),
     ("Load and query", &["ingest", "export", "sql"]),
     ("Other engines", &["duckdb-sql", "import", "publish"]),
     ("Derive", &["derive", "apply", "materialize", "reproduce", "evict", "worker"]),

@@ -26,6 +26,7 @@ mod blueprint;
 mod branch;
 mod check;
 mod compact;
+mod completions;
 mod config;
 mod demo;
 mod derive;
@@ -78,7 +79,7 @@ mod worker;
 use self::discover::{kmeans, outliers, pipeline, related, search, suggest};
 
 commands! {
-    Init => init, Demo => demo, Config => config,
+    Init => init, Demo => demo, Config => config, Completions => completions,
     Ingest => ingest, Export => export, Sql => sql,
     DuckdbSql => duckdb_sql, Serve => serve, Import => import, Publish => publish,
     Derive => derive, Apply => apply, Materialize => materialize, Reproduce => reproduce, Evict => evict,
