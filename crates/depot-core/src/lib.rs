@@ -79,6 +79,8 @@ pub use depot_catalog::allow_blocking;
 pub use depot_catalog::{AuditEvent, Job};
 #[doc(hidden)]
 pub use depot_catalog::{CatalogError, Interceptor, Moment};
+#[doc(hidden)]
+pub use depot_format::quote_identifier;
 pub use depot_format::{
     BlueprintRecord, BoundColumn, Branch, BranchId, ColumnStats, CommitId, Comparison, Compression, Constraint,
     Content, Dataset, DatasetId, DatasetKind, DatasetName, Erasure, Field, FieldId, FieldIds, FileStats, FormatError,

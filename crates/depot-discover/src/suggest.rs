@@ -1,7 +1,7 @@
 //! Queries that are worth running on a dataset, from its profile and from what it joins with.
 
 use async_trait::async_trait;
-use depot_core::{DatasetName, Field, View};
+use depot_core::{DatasetName, Field, View, quote_identifier};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -40,12 +40,8 @@ fn items<T: DeserializeOwned>(preview: &Preview) -> Result<Vec<T>> {
     json_rows(&preview.rows)?.iter().map(|row| Ok(serde_json::from_str(row)?)).collect()
 }
 
-fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
 fn sql_name(name: &DatasetName) -> String {
-    format!("{}.{}", quoted(name.namespace()), quoted(name.name()))
+    format!("{}.{}", quote_identifier(name.namespace()), quote_identifier(name.name()))
 }
 
 /// Whether a column's name says that its numbers are labels, and no quantities.
@@ -96,14 +92,16 @@ async fn joins(view: &View, from: &str, member: &Member, edges: &[Join]) -> Resu
             continue;
         }
         seen.push(other_dataset);
-        let (other, own, theirs) = (sql_name(other_dataset), quoted(column), quoted(other_column));
+        let (other, own, theirs) = (sql_name(other_dataset), quote_identifier(column), quote_identifier(other_column));
         let Some(joined) = Member::of(view, view.resolve(&other_dataset.clone().into()).await?).await? else {
             continue;
         };
         // No two columns of the result have one name.
         let item = |Field { name, .. }: &Field| match member.schema.position(name) {
-            Some(_) => format!(", b.{} AS {}", quoted(name), quoted(&format!("{name} in {other_dataset}"))),
-            None => format!(", b.{}", quoted(name)),
+            Some(_) => {
+                format!(", b.{} AS {}", quote_identifier(name), quote_identifier(&format!("{name} in {other_dataset}")))
+            }
+            None => format!(", b.{}", quote_identifier(name)),
         };
         let more: String = joined.schema.fields.iter().filter(|it| it.name != *other_column).map(item).collect();
         let sql = format!("SELECT a.*{more} FROM {from} a JOIN {other} b ON a.{own} = b.{theirs} LIMIT 100");
@@ -130,7 +128,7 @@ fn summaries(from: &str, member: &Member, columns: &[Column]) -> Vec<Suggestion>
     };
     let measure = columns.iter().filter(is_measure).max_by_key(|it| it.distinct).map(|it| &it.column);
     let values = measure.map_or("count(*) AS row_count".to_owned(), |it| {
-        format!("count(*) AS row_count, avg({}) AS {}", quoted(it), quoted(&format!("mean {it}")))
+        format!("count(*) AS row_count, avg({}) AS {}", quote_identifier(it), quote_identifier(&format!("mean {it}")))
     });
     let (what, mut all) = (measure.map_or("the number of rows", String::as_str), Vec::new());
     for Column { column, .. } in columns
@@ -138,7 +136,7 @@ fn summaries(from: &str, member: &Member, columns: &[Column]) -> Vec<Suggestion>
         .filter(|it| is_few(it) && (matches!(class(it), Some(Text | Boolean)) || it.kind.is_some()))
         .take(2)
     {
-        let sql = format!("SELECT {}, {values} FROM {from} GROUP BY 1 ORDER BY 2 DESC", quoted(column));
+        let sql = format!("SELECT {}, {values} FROM {from} GROUP BY 1 ORDER BY 2 DESC", quote_identifier(column));
         all.push(("group", format!("How does {what} differ by {column}?"), sql));
     }
     if let Some(Column { column, .. }) =
@@ -146,8 +144,8 @@ fn summaries(from: &str, member: &Member, columns: &[Column]) -> Vec<Suggestion>
     {
         let sql = format!(
             "SELECT date_trunc('month', {}) AS {}, {values} FROM {from} GROUP BY 1 ORDER BY 1",
-            quoted(column),
-            quoted(&format!("month of {column}"))
+            quote_identifier(column),
+            quote_identifier(&format!("month of {column}"))
         );
         all.push(("trend", format!("How does {what} change with {column}?"), sql));
     }
@@ -155,13 +153,13 @@ fn summaries(from: &str, member: &Member, columns: &[Column]) -> Vec<Suggestion>
         all.push((
             "top",
             format!("Which rows have the highest {column}?"),
-            format!("SELECT * FROM {from} ORDER BY {} DESC NULLS LAST LIMIT 10", quoted(column)),
+            format!("SELECT * FROM {from} ORDER BY {} DESC NULLS LAST LIMIT 10", quote_identifier(column)),
         ));
     }
     if let Some(Column { column, .. }) = columns.iter().find(|it| it.key.as_deref() == Some("likely")) {
         let sql = format!(
             "SELECT {0}, count(*) AS row_count FROM {from} WHERE {0} IS NOT NULL GROUP BY 1 HAVING count(*) > 1 LIMIT 100",
-            quoted(column)
+            quote_identifier(column)
         );
         all.push(("check", format!("Is {column} really a key?"), sql));
     }
@@ -171,7 +169,7 @@ fn summaries(from: &str, member: &Member, columns: &[Column]) -> Vec<Suggestion>
         all.push((
             "check",
             format!("Which rows lack {column}?"),
-            format!("SELECT * FROM {from} WHERE {} IS NULL LIMIT 100", quoted(column)),
+            format!("SELECT * FROM {from} WHERE {} IS NULL LIMIT 100", quote_identifier(column)),
         ));
     }
     all.push(("sample", "What do its rows look like?".to_owned(), format!("SELECT * FROM {from} LIMIT 10")));

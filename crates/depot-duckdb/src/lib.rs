@@ -5,10 +5,10 @@
 mod text;
 mod values;
 
-use depot_core::{At, Field, Selector, Snapshot, SnapshotFile, Type};
+use depot_core::{At, Field, Selector, Snapshot, SnapshotFile, Type, quote_identifier};
 use futures::{StreamExt, TryStreamExt};
 
-use self::text::{identifier, list, paths};
+use self::text::{list, paths};
 use self::values::{default_text, projection, type_name};
 
 const FOOTERS_AT_ONCE: usize = 16;
@@ -34,7 +34,8 @@ pub async fn view(selector: &Selector, snapshot: &Snapshot) -> Result<String> {
         At::Pin(label) => format!("{}@{label}", selector.name.name()),
         _ => format!("{}@{}", selector.name.name(), snapshot.version().version.number),
     };
-    let (schema, name, query) = (identifier(selector.name.namespace()), identifier(&name), query(snapshot).await?);
+    let (schema, name, query) =
+        (quote_identifier(selector.name.namespace()), quote_identifier(&name), query(snapshot).await?);
     Ok(format!("CREATE SCHEMA IF NOT EXISTS {schema};\nCREATE OR REPLACE VIEW {schema}.{name} AS\n{query};"))
 }
 
@@ -55,7 +56,7 @@ pub async fn query(snapshot: &Snapshot) -> Result<String> {
         }
     }
     if groups.is_empty() {
-        let null = |it: &Field| format!("CAST(NULL AS {}) AS {}", type_name(&it.kind), identifier(&it.name));
+        let null = |it: &Field| format!("CAST(NULL AS {}) AS {}", type_name(&it.kind), quote_identifier(&it.name));
         return Ok(format!("SELECT {} WHERE false", list(columns, null)));
     }
     let scans = groups.iter().map(|((layout, ..), files)| scan(snapshot, layout, files));
@@ -99,7 +100,7 @@ fn scan(snapshot: &Snapshot, layout: &Layout, files: &[&SnapshotFile]) -> Result
     };
     let columns = snapshot.schema().fields.iter().zip(layout);
     let select = list(columns, |(it, stored)| {
-        format!("{} AS {}", projection(&format!("c{}", it.id), stored, it), identifier(&it.name))
+        format!("{} AS {}", projection(&format!("c{}", it.id), stored, it), quote_identifier(&it.name))
     });
     let schema = list(layout, |it| {
         let (id, kind) = (it.id, text::literal(&type_name(&it.kind)));

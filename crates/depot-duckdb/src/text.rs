@@ -1,12 +1,8 @@
-//! Putting names, text and paths into SQL so that they stay text.
+//! Putting text and paths into SQL so that they stay text.
 
 use depot_core::{Snapshot, SnapshotFile};
 
 use crate::{Error, Result};
-
-pub(crate) fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
 
 pub(crate) fn literal(text: &str) -> String {
     let quoted = format!("'{}'", text.replace('\'', "''"));

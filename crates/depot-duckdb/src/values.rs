@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use depot_core::{Field, FieldIds, Scalar, Type, uuid_text};
+use depot_core::{Field, FieldIds, Scalar, Type, quote_identifier, uuid_text};
 
-use crate::text::{identifier, list, literal};
+use crate::text::{list, literal};
 use crate::{Error, Result};
 
 /// Refuses what DuckDB would change without a word.
@@ -35,7 +35,7 @@ pub(crate) fn type_name(kind: &Type) -> String {
         Type::Uint64 => "UBIGINT".into(),
         Type::TimestampNs => "TIMESTAMP_NS".into(),
         Type::Struct(fields) => {
-            format!("STRUCT({})", list(fields, |it| format!("{} {}", identifier(&it.name), type_name(&it.kind))))
+            format!("STRUCT({})", list(fields, |it| format!("{} {}", quote_identifier(&it.name), type_name(&it.kind))))
         }
         Type::List(element) => format!("{}[]", type_name(&element.kind)),
         Type::Map { key, value } => format!("MAP({}, {})", type_name(&key.kind), type_name(&value.kind)),
@@ -75,7 +75,7 @@ pub(crate) fn projection(value: &str, stored: &Field, wanted: &Field) -> String 
                 Some(old) => projection(&format!("struct_extract({value}, {})", literal(&old.name)), old, field),
                 None => format!("CAST({} AS {})", default_text(field), type_name(&field.kind)),
             };
-            let parts = list(new, |field| format!("{}: {}", identifier(&field.name), part(field)));
+            let parts = list(new, |field| format!("{}: {}", quote_identifier(&field.name), part(field)));
             format!("CASE WHEN {value} IS NOT NULL THEN {{{parts}}} END")
         }
         (Type::List(old), Type::List(new)) => {

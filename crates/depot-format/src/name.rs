@@ -81,6 +81,11 @@ pub fn check_label(label: &str) -> Result<(), FormatError> {
     Ok(())
 }
 
+/// A name as SQL writes it in double quotes, so that it stays one name whatever it contains.
+pub fn quote_identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
 impl FromStr for DatasetName {
     type Err = FormatError;
 
@@ -118,6 +123,11 @@ mod tests {
     fn names_get_a_namespace_and_lose_their_case() {
         assert_eq!("Sales".parse::<DatasetName>().unwrap().to_string(), "main.sales");
         assert_eq!("Ana.Été 1".parse::<DatasetName>().unwrap().to_string(), "ana.été 1");
+    }
+
+    #[test]
+    fn a_quote_in_an_identifier_is_doubled() {
+        assert_eq!(quote_identifier(r#"a "b""#), r#""a ""b""""#);
     }
 
     #[test]

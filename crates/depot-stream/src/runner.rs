@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use depot_core::{Dataset, DatasetId, DatasetName, Lake, describe};
+use depot_core::{Dataset, DatasetId, DatasetName, Lake, describe, quote_identifier};
 use depot_datafusion::{Session, SqlEvaluator, plain_error};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
@@ -140,7 +140,8 @@ async fn expire(lake: &Lake, dataset: &Dataset) -> Result<()> {
         .filter(|_| limit > 0)
     {
         let time = format!("arrow_cast({limit}, 'Timestamp(Microsecond, Some(\"UTC\"))')");
-        let statement = format!("DELETE FROM \"{}\".\"{}\" WHERE _time < {time}", name.namespace(), name.name());
+        let table = [name.namespace(), name.name()].map(quote_identifier).join(".");
+        let statement = format!("DELETE FROM {table} WHERE _time < {time}");
         session.sql(&statement).await.map_err(|error| plain_error(&error))?;
     }
     Ok(())

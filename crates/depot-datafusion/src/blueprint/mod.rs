@@ -12,11 +12,11 @@ use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use depot_core::{
     BlueprintRecord, DatasetName, DatasetVersion, Definition, Dependents, Error, ErrorKind, IfExists, Input, Selector,
-    Transaction, View, describe,
+    Transaction, View, describe, quote_identifier,
 };
 
 use self::file::{File, Step};
-use self::steps::{Relation, quoted};
+use self::steps::Relation;
 use crate::error::{InLake, plain_error};
 use crate::scope::Scope;
 use crate::sql::parse::Parsed;
@@ -223,8 +223,12 @@ impl<'a> Composer<'a> {
                 }
                 _ => error,
             })?;
-        self.named.push(format!("{} AS ({query})", quoted(&step.sink)));
-        self.sinks.push(Relation { sql: quoted(&step.sink), name: step.sink.clone(), columns: columns(&definition) });
+        self.named.push(format!("{} AS ({query})", quote_identifier(&step.sink)));
+        self.sinks.push(Relation {
+            sql: quote_identifier(&step.sink),
+            name: step.sink.clone(),
+            columns: columns(&definition),
+        });
         Ok(definition)
     }
 
@@ -233,13 +237,19 @@ impl<'a> Composer<'a> {
         self.named.pop();
         if let Some(sink) = self.sinks.last_mut() {
             sink.sql = from(dataset, &sink.name);
-            self.stored.insert(sink.name.clone(), format!("{} AS (SELECT * FROM {})", quoted(&sink.name), sink.sql));
+            self.stored
+                .insert(sink.name.clone(), format!("{} AS (SELECT * FROM {})", quote_identifier(&sink.name), sink.sql));
         }
     }
 }
 
 fn from(dataset: &DatasetName, alias: &str) -> String {
-    format!("{}.{} AS {}", quoted(dataset.namespace()), quoted(dataset.name()), quoted(alias))
+    format!(
+        "{}.{} AS {}",
+        quote_identifier(dataset.namespace()),
+        quote_identifier(dataset.name()),
+        quote_identifier(alias)
+    )
 }
 
 fn columns(definition: &Definition) -> Vec<String> {

@@ -2,14 +2,10 @@
 
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::error::Result;
-use depot_core::Schema;
+use depot_core::{Schema, quote_identifier};
 use toml::Value;
 
 use super::file::{Operator, Parameters, literal};
-
-pub(super) fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
 
 /// A dataset or a sink, as a step reads it.
 #[derive(Debug, Clone)]
@@ -33,22 +29,25 @@ impl Relation {
     }
 
     fn column(&self, name: &str) -> Result<String> {
-        Ok(quoted(&self.columns[self.place(name)?]))
+        Ok(quote_identifier(&self.columns[self.place(name)?]))
     }
 
     fn outputs(&self) -> Outputs {
-        self.columns.iter().map(|name| (name.clone(), quoted(name))).collect()
+        self.columns.iter().map(|name| (name.clone(), quote_identifier(name))).collect()
     }
 
     fn qualified(&self) -> Outputs {
-        self.columns.iter().map(|name| (name.clone(), format!("{}.{}", quoted(&self.name), quoted(name)))).collect()
+        self.columns
+            .iter()
+            .map(|name| (name.clone(), format!("{}.{}", quote_identifier(&self.name), quote_identifier(name))))
+            .collect()
     }
 
     fn select(&self, outputs: &Outputs, rest: &str) -> Result<String> {
         if outputs.is_empty() {
             return plan_err!("it leaves no column");
         }
-        let item = |(name, value): &(String, String)| match quoted(name) {
+        let item = |(name, value): &(String, String)| match quote_identifier(name) {
             name if name == *value => name,
             name => format!("{value} AS {name}"),
         };

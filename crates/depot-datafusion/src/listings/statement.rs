@@ -7,7 +7,7 @@ use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions_mut};
 use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_IDENTIFIER};
 use datafusion::sql::sqlparser::tokenizer::Token;
-use depot_core::{Constraint, Field, Schema};
+use depot_core::{Constraint, Field, Schema, quote_identifier};
 
 use super::definitions::{column_text, string};
 use super::{Columns, Details};
@@ -28,11 +28,7 @@ fn quoted(name: &str) -> String {
         if [RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_IDENTIFIER, STARTS_A_CLAUSE].concat().contains(&word.keyword));
     let is_word =
         matches!(parse_expr(name), Ok(Expr::Identifier(word)) if word.value == name && word.quote_style.is_none());
-    if is_word && !is_reserved && name == name.to_lowercase() {
-        name.to_owned()
-    } else {
-        format!("\"{}\"", name.replace('"', "\"\""))
-    }
+    if is_word && !is_reserved && name == name.to_lowercase() { name.to_owned() } else { quote_identifier(name) }
 }
 
 fn quote_names(field: &mut Field) {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use depot_catalog::PostgresUrl;
-use depot_core::BoxError;
+use depot_core::{BoxError, quote_identifier};
 use rusqlite::OpenFlags;
 use rusqlite::types::ValueRef;
 use tokio_postgres::types::Type;
@@ -24,10 +24,6 @@ enum Connection {
 
 /// The values that are not NULL, by column.
 pub(super) struct Row(pub HashMap<String, Vec<u8>>);
-
-pub(super) fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
 
 impl Row {
     pub fn text(&self, column: &str) -> Option<String> {
@@ -108,8 +104,8 @@ fn sqlite_rows(connection: &rusqlite::Connection, query: &str) -> Result<Vec<Row
 async fn postgres_rows(client: &tokio_postgres::Client, query: &str) -> Result<Vec<Row>, BoxError> {
     let statement = client.prepare(query).await?;
     let as_bytes = |column: &tokio_postgres::Column| match *column.type_() {
-        Type::BYTEA => quoted(column.name()),
-        _ => format!("convert_to(CAST({} AS TEXT), 'UTF8')", quoted(column.name())),
+        Type::BYTEA => quote_identifier(column.name()),
+        _ => format!("convert_to(CAST({} AS TEXT), 'UTF8')", quote_identifier(column.name())),
     };
     let list: Vec<String> = statement.columns().iter().map(as_bytes).collect();
     let mut rows = Vec::new();

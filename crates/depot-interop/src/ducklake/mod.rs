@@ -9,11 +9,11 @@ use std::collections::HashMap;
 use arrow::array::{AsArray, BooleanArray, StructArray};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
-use depot_core::{DataWriter, DatasetName, Field, FieldId, IfExists, Lake, Schema};
+use depot_core::{DataWriter, DatasetName, Field, FieldId, IfExists, Lake, Schema, quote_identifier};
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
-use self::catalog::{Catalog, Row, quoted};
+use self::catalog::{Catalog, Row};
 use self::columns::{Names, present};
 use crate::error::At;
 use crate::folder::Place;
@@ -186,14 +186,16 @@ impl Table {
 
     /// A table of inlined rows has the columns of one version of the schema.
     async fn copy_inlined(&mut self, inlined: &Row, writer: &mut DataWriter) -> Result<()> {
-        let live =
-            format!("FROM {} t WHERE t.end_snapshot IS NULL", quoted(&inlined.text("table_name").unwrap_or_default()));
+        let live = format!(
+            "FROM {} t WHERE t.end_snapshot IS NULL",
+            quote_identifier(&inlined.text("table_name").unwrap_or_default())
+        );
         if self.catalog.rows(&format!("SELECT t.row_id {live} LIMIT 1")).await?.is_empty() {
             return Ok(());
         }
         let then = columns::at(&mut self.catalog, self.id, inlined.int("since")?).await?;
         let list: Vec<String> =
-            then.kind.children().iter().map(|it| format!("t.{} AS c{}", quoted(&it.name), it.id)).collect();
+            then.kind.children().iter().map(|it| format!("t.{} AS c{}", quote_identifier(&it.name), it.id)).collect();
         for page in 0.. {
             let query =
                 format!("SELECT {} {live} ORDER BY t.row_id LIMIT {PAGE} OFFSET {}", list.join(", "), page * PAGE);

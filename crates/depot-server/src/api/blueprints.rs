@@ -1,6 +1,6 @@
 //! Blueprints.
 
-use depot_core::Selector;
+use depot_core::{Selector, quote_identifier};
 use depot_datafusion::listings::{Columns, Details, products};
 use depot_datafusion::{BlueprintChange, BlueprintStart, Output};
 
@@ -72,9 +72,9 @@ pub(super) async fn run(call: Call) -> Result<Reply> {
     if let Some(version) = version.filter(|_| change.arguments.is_empty()) {
         let name = &version.dataset.name;
         let query = format!(
-            "SELECT * FROM \"{}\".\"{}\" AT (VERSION => {})",
-            name.namespace(),
-            name.name(),
+            "SELECT * FROM {}.{} AT (VERSION => {})",
+            quote_identifier(name.namespace()),
+            quote_identifier(name.name()),
             version.version.number
         );
         if let Output::Rows(rows) = session.execute(&query).await? {

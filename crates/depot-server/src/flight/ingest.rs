@@ -6,17 +6,13 @@ use arrow_flight::FlightData;
 use arrow_flight::sql::server::PeekableFlightDataStream;
 use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExistOption};
 use bytes::Bytes;
-use depot_core::{DatasetName, Lake};
+use depot_core::{DatasetName, Lake, quote_identifier};
 use depot_datafusion::CommitOptions;
 use futures::{StreamExt, TryStreamExt};
 
 use crate::api::Result;
 use crate::transactions::{Standing, Statements};
 use crate::{Service, spool};
-
-fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
 
 /// A message as an IPC stream has it. With no header, that is the end of the stream.
 fn framed(FlightData { data_header, data_body, .. }: FlightData) -> [Bytes; 2] {
@@ -51,8 +47,9 @@ pub(super) async fn run(
         None => lake.view().await?,
     };
     let (exists, options) = (view.find(&name).await?.is_some(), command.table_definition_options.unwrap_or_default());
-    let table = format!("{}.{}", quoted(name.namespace()), quoted(name.name()));
-    let columns = given.schema().fields().iter().map(|field| quoted(field.name())).collect::<Vec<_>>().join(", ");
+    let table = format!("{}.{}", quote_identifier(name.namespace()), quote_identifier(name.name()));
+    let columns =
+        given.schema().fields().iter().map(|field| quote_identifier(field.name())).collect::<Vec<_>>().join(", ");
     let start = match (exists, options.if_exists(), options.if_not_exist()) {
         (true, TableExistsOption::Replace, _) => format!("CREATE OR REPLACE TABLE {table} AS"),
         (true, TableExistsOption::Append, _) | (false, _, TableNotExistOption::Fail) => {
