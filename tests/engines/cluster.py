@@ -12,8 +12,7 @@ from contextlib import contextmanager, suppress
 from conftest import Cli
 from service import eventually
 
-
-PATIENCE = int(os.environ.get("P", 120))
+PATIENCE = 120
 
 
 class Node:

@@ -10,7 +10,6 @@ from conftest import Cli, free_port
 from service import eventually
 
 
-
 def appends(table, count, size):
     rows = "SELECT value, value % 7, 'a text that is long ' || (value % 50), value / 4.0, named_struct('x', value % 3)"
     spans = [(it * size, (it + 1) * size) for it in range(count)]
@@ -88,7 +87,7 @@ QUERIES = [
     "SELECT k, array_agg(id ORDER BY id DESC), array_agg(f ORDER BY id), string_agg(words, '' ORDER BY id) FROM t GROUP BY k",
     "SELECT first_value(f ORDER BY id DESC), last_value(f ORDER BY id), nth_value(f, 2 ORDER BY id) FROM t",
     "SELECT array_agg(id ORDER BY id DESC), first_value(f ORDER BY id DESC) FROM (FROM t ORDER BY id LIMIT 900)",
-    "SELECT id, lag(id) OVER (ORDER BY id), lead(id, 2) OVER (ORDER BY id DESC), max(f) OVER (PARTITION BY k) FROM t",
+    "SELECT id, lag(id) OVER (ORDER BY id), lead(id, 2) OVER (ORDER BY f, id), max(f) OVER (PARTITION BY k) FROM t",
     "SELECT DISTINCT ON (k) k, id FROM t ORDER BY k, id DESC",
     "SELECT t.id, value FROM t JOIN range(0, 2000, 150) ON id = value",
     "SELECT unnest(range(k)), id * 2 + k - 1, -id, CAST(f AS DECIMAL(9, 1)) d, mask(words, 2) FROM t WHERE id < 900",
@@ -123,6 +122,7 @@ def test_an_order_is_kept_in_answers_and_in_stored_rows(lake, client):
     ("query", "reason"),
     [
         ("WITH RECURSIVE r AS (SELECT k FROM few UNION ALL SELECT k + 5 FROM r WHERE k < 9) FROM r", "recursive"),
+        ("SELECT id, lag(id) OVER (ORDER BY id), lead(id, 2) OVER (ORDER BY id DESC) FROM t", "opposite orders"),
         ("SELECT count(*) FROM t JOIN table_changes('t', 2, 3) c ON t.id = c.id", "changes"),
         ("SET datafusion.execution.time_zone = 'Asia/Tokyo'; SELECT to_timestamp(id) FROM t", "to_timestamp"),
     ],
@@ -278,8 +278,8 @@ def test_collection_spares_files_that_are_being_written(own, tmp_path):
 def test_an_interrupted_query_frees_its_executor(own, tmp_path):
     with running(tmp_path, own.path, executors=1) as cluster:
         client = Client(own.path, cluster.url)
-        process = client.start("sql", "SELECT max(id * value) FROM t, range(1000000000000)")
-        cluster.executors[0].said("started task 0 of stage 2")
+        process = client.start("sql", "SELECT max(m + value) FROM (SELECT sum(id) m FROM t), range(1000000000000)")
+        cluster.executors[0].said("started task 0 of stage 3")
         process.send_signal(signal.SIGINT)
         process.communicate(timeout=PATIENCE)
         cluster.executors[0].said("its job has ended")
@@ -287,8 +287,9 @@ def test_an_interrupted_query_frees_its_executor(own, tmp_path):
 
 
 def test_a_join_that_passes_an_executors_memory_sorts_instead(own, tmp_path):
-    own("sql", "CREATE TABLE big AS SELECT value AS id, repeat('long text ' || value, 16) AS s FROM range(600000)")
-    query = "SELECT count(*), max(a.s || b.s) FROM big a FULL JOIN big b ON a.id = b.id"
-    with running(tmp_path, own.path, executors=1, options=["--memory-limit", "36MB"]) as cluster:
+    own("sql", "CREATE TABLE big AS SELECT value AS id, repeat('long text ' || value, 4) AS s FROM range(400000)")
+    query = """SET datafusion.execution.batch_size = 256; SET datafusion.execution.sort_spill_reservation_bytes = 1000000;
+               SELECT count(*), max(a.s || b.s) FROM big a FULL JOIN big b ON a.id = b.id"""
+    with running(tmp_path, own.path, executors=1, options=["--memory-limit", "8MB"]) as cluster:
         assert Client(own.path, cluster.url).rows(query) == own.rows(query)
         assert "memory limit" in cluster.executors[0].log()

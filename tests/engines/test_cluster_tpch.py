@@ -13,7 +13,6 @@ sys.path.insert(0, str(ROOT / "benches"))
 
 from compare import data
 
-
 SCALE = 0.02
 KEYS = {
     "lineitem": "l_orderkey",
@@ -42,11 +41,15 @@ def lake(tmp_path_factory, postgres, s3_server):
             # In the files, the first two columns have each other's names.
             with duck() as connection:
                 one, two = connection.read_parquet(str(source)).columns[:2]
-                connection.execute(f"COPY (SELECT * RENAME ({one} AS {two}, {two} AS {one}) FROM '{source}') TO '{path}'")
+                connection.execute(
+                    f"COPY (SELECT * RENAME ({one} AS {two}, {two} AS {one}) FROM '{source}') TO '{path}'"
+                )
             cli("ingest", path, "--into", table)
             renames = [(one, "other"), (two, one), ("other", two)]
             cli("sql", "; ".join(f"ALTER TABLE {table} RENAME COLUMN {old} TO {new}" for old, new in renames))
-            cli("sql", f"DELETE FROM {table} WHERE {key} % 47 = 11; DELETE FROM {table} WHERE {key} BETWEEN 900 AND 999")
+            cli(
+                "sql", f"DELETE FROM {table} WHERE {key} % 47 = 11; DELETE FROM {table} WHERE {key} BETWEEN 900 AND 999"
+            )
         yield cli
 
 

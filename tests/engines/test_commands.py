@@ -79,7 +79,7 @@ def test_a_zip_of_several_files_or_of_too_much_is_refused(cli, tmp_path):
 
 
 def test_na_that_stays_text_is_told(cli, tmp_path):
-    file = written(tmp_path / "a.csv", "id,zone,land\n1,Europe/Oslo,NO\n2,NA,NA\n")
+    file = written(tmp_path / "a.csv", "id,zone,land\n1,Europe/Stockholm,SE\n2,NA,NA\n")
     assert '"NA" stays text in "zone"; --null NA' in told(cli, "ingest", file, "--into", "t")
     assert "stays text" not in told(cli, "ingest", file, "--into", "u", "--null", "NA")
 

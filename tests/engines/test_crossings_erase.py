@@ -225,7 +225,9 @@ def test_a_users_erasure_closes_the_old_files_to_an_iceberg_key_before_they_are_
         def served():
             paths = [it.removeprefix("storage/") for it in traces(cli) if it.startswith("storage/")]
             assert paths
-            return [it for it in paths if server.caller().ask("GET", f"/depot-files/{root}/{it}", None, key).status == 200]
+            return [
+                it for it in paths if server.caller().ask("GET", f"/depot-files/{root}/{it}", None, key).status == 200
+            ]
 
         assert {Path(it).suffix for it in served()} >= {".avro", ".parquet"}
         ann.api("POST", "/datasets/ann.t/erase", {"where": f"who = '{SECRET}'"}).ok()

@@ -124,7 +124,19 @@ def test_tokens_and_their_file_keys_end_and_the_service_stays_closed(cli):
 def test_a_repeated_push_still_does_nothing(cli):
     add_users(cli, "ann", "bob")
     for name in ("ann.s", "ann.paused"):
-        cli("--as", "ann", "stream", "create", name, "--columns", "id INT", "--window-time", "1h", "--expire-after", "30d")
+        cli(
+            "--as",
+            "ann",
+            "stream",
+            "create",
+            name,
+            "--columns",
+            "id INT",
+            "--window-time",
+            "1h",
+            "--expire-after",
+            "30d",
+        )
     cli("--as", "ann", "share", "ann.s", "--with", "bob", "--write")
     cli("stream", "pause", "ann.paused")
 

@@ -36,6 +36,23 @@ on_both_catalogs! {
         assert_eq!(lake.gc().await.files_deleted, 1);
     }
 
+    async fn a_long_history_is_collected_the_same_with_and_without_an_explanation(lake) {
+        lake.sql("CREATE TABLE t (n INT); CREATE MATERIALIZED VIEW d AS SELECT max(n) AS n FROM t").await;
+        for n in 0..300 {
+            lake.sql(&format!("INSERT INTO t VALUES ({n}){}", if n % 299 == 0 { "; FROM d" } else { "" })).await;
+        }
+        lake.advance(Duration::from_secs(8 * 86_400));
+        let plan = async |lake: &TestLake, explain| {
+            let report = lake.lake.gc(GcOptions::default().dry_run(true).explain(explain)).await.unwrap();
+            (report.collected.len(), Vec::from_iter(report.evicted.iter().map(ToString::to_string)))
+        };
+        assert_eq!([plan(lake, false).await, plan(lake, true).await], [(); 2].map(|()| (0, vec!["main.d@2".to_owned()])));
+        lake.retain_last("t", 1).await;
+        assert_eq!([plan(lake, false).await, plan(lake, true).await], [(600, Vec::new()), (600, Vec::new())]);
+        assert_eq!(lake.gc().await.collected.len(), 600);
+        lake.assert_sound().await;
+    }
+
     async fn a_reader_whose_lease_lapsed_is_told_so(lake) {
         two_versions(lake).await;
         let reader = lake.open_stalled().await;

@@ -8,7 +8,7 @@ use datafusion::common::{exec_datafusion_err, not_impl_datafusion_err, not_impl_
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::{ExecutionPlan, displayable};
 use datafusion::prelude::SessionContext;
 use datafusion_proto::physical_plan::{
     AsExecutionPlan, PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension,
@@ -46,13 +46,24 @@ fn damaged(error: impl std::fmt::Display) -> DataFusionError {
 /// The bytes of a plan. An error says why no node could run it.
 pub(crate) fn pack(plan: Arc<dyn ExecutionPlan>) -> Result<Vec<u8>> {
     let codec = Codec::default();
-    let bytes = PhysicalPlanNode::try_from_physical_plan(plan, &codec).map_err(without_dump)?.encode_to_vec();
+    let bytes = PhysicalPlanNode::try_from_physical_plan(plan.clone(), &codec).map_err(without_dump)?.encode_to_vec();
     if bytes.len() > MOST_MESSAGE_BYTES as usize / 2 {
         return not_impl_err!("its plan is too large to send");
     }
     let node = PhysicalPlanNode::decode(bytes.as_slice());
     let node = node.map_err(|_| not_impl_datafusion_err!("its plan is nested too deeply to send"))?;
-    node.try_into_physical_plan(&STANDARD, &codec).map(|_| bytes)
+    // DataFusion's encoding leaves out some details of some steps.
+    let [sent, received] = [plan, node.try_into_physical_plan(&STANDARD, &codec)?].map(|it| steps(it.as_ref()));
+    match sent.iter().zip(&received).find(|(sent, received)| sent != received) {
+        Some((sent, received)) => not_impl_err!("its step `{sent}` would arrive as `{received}`"),
+        None => Ok(bytes),
+    }
+}
+
+/// A line for each step but the projections, of which a union adds some whenever it is made.
+fn steps(plan: &dyn ExecutionPlan) -> Vec<String> {
+    let text = displayable(plan).indent(true).to_string();
+    text.lines().map(str::trim).filter(|line| !line.starts_with("ProjectionExec")).map(str::to_owned).collect()
 }
 
 /// DataFusion prints the whole of what it cannot encode.

@@ -29,6 +29,7 @@ use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning, replace_children_if_necessary};
 use datafusion::prelude::SessionConfig;
 use depot_datafusion::remote::{Task, TaskExec};
@@ -132,6 +133,7 @@ fn fitted(plan: Plan, is_replanned: bool) -> Result<Plan> {
     let below = |child: &Plan| fitted(child.clone(), is_replanned);
     let children = match children.as_slice() {
         _ if plan.is::<RecursiveQueryExec>() => return not_impl_err!("it is recursive"),
+        _ if has_reversed_window(&plan) => return not_impl_err!("it has windows in opposite orders"),
         [] => return leaf(plan),
         // Ballista drops the limit of this step where it is the left side of a join.
         [input] if plan.is::<CoalescePartitionsExec>() => {
@@ -165,6 +167,13 @@ fn fitted(plan: Plan, is_replanned: bool) -> Result<Plan> {
         children => children.iter().map(below).collect::<Result<_>>()?,
     };
     replace_children_if_necessary(plan, children)
+}
+
+/// DataFusion computes a window backwards to save a sort, and does not encode that it did. Only its text tells.
+fn has_reversed_window(plan: &Plan) -> bool {
+    let bounded = plan.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr);
+    let windows = bounded.or(plan.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr));
+    windows.is_some_and(|windows| format!("{windows:?}").contains("is_reversed: true"))
 }
 
 fn kind_that_collects_left(plan: &Plan) -> Option<JoinType> {

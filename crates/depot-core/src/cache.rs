@@ -1,6 +1,7 @@
 //! Caches of what never changes under its key, so that none needs invalidating.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use depot_catalog::Txn;
@@ -17,6 +18,9 @@ pub(crate) type SnapshotKey = (DatasetId, VersionNumber, u32, i64);
 
 /// A busy table makes versions that are read once, so each takes the place of an earlier one.
 const VERSIONS_OF_A_DATASET: i64 = 8;
+
+/// Files that compaction has replaced are never read again, and would else stay until the cache is full.
+const IDLE: Duration = Duration::from_secs(600);
 
 type Place = (DatasetId, i64);
 
@@ -45,10 +49,15 @@ impl Caches {
         Self {
             schemas: Cache::new(4096),
             transformations: Cache::new(4096),
-            snapshots: Cache::builder().max_capacity(128 << 20).weigher(move |_, (_, found)| files(found)).build(),
+            snapshots: Cache::builder()
+                .max_capacity(128 << 20)
+                .time_to_idle(IDLE)
+                .weigher(move |_, (_, found)| files(found))
+                .build(),
             blocks: Cache::builder().max_capacity(256 << 20).weigher(|_, it: &Bytes| weight(it.len() + 256)).build(),
             footers: Cache::builder()
                 .max_capacity(128 << 20)
+                .time_to_idle(IDLE)
                 .weigher(|_, footer: &Arc<Footer>| weight(footer.memory_size()))
                 .build(),
         }

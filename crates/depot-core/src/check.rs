@@ -233,8 +233,9 @@ async fn check_records(view: &View, dataset: &Dataset, report: &mut CheckReport)
     let Some(row) = txn.dataset(dataset.id).await? else { return Ok(Vec::new()) };
     let versions = txn.versions(dataset.id, VersionNumber(0)).await?;
     let visible: Vec<&Version> = versions.iter().filter(|version| version.is_visible_at(view.head().commit)).collect();
+    let places: Vec<_> = visible.iter().map(|it| (it.number, it.branch)).collect();
     let mut entries = txn.entries_of(dataset.id).await?;
-    entries.retain(|entry| covers_any(entry, &visible));
+    entries.retain(|entry| covers_any(entry, &places));
     let ids: Vec<FileId> = entries.iter().map(|entry| entry.file).collect::<BTreeSet<_>>().into_iter().collect();
     let files: BTreeMap<FileId, DataFile> = txn.files(&ids).await?.into_iter().map(|file| (file.id, file)).collect();
     drop(txn);

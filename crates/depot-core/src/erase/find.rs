@@ -119,9 +119,11 @@ pub(super) async fn matching_ids(
         let applies = |version: &&Version| {
             version.schema.and_then(|id| schemas.get(&id)).is_some_and(|it| binding.applies_to(it))
         };
-        let (versions, mut seen): (Vec<&Version>, _) = (versions.iter().filter(applies).collect(), BTreeSet::new());
+        let versions: Vec<&Version> = versions.iter().filter(applies).collect();
+        let places: Vec<_> = versions.iter().map(|it| (it.number, it.branch)).collect();
+        let mut seen = BTreeSet::new();
         let ids: Vec<FileId> =
-            entries.iter().filter(|it| covers_any(it, &versions) && seen.insert(it.file)).map(|it| it.file).collect();
+            entries.iter().filter(|it| covers_any(it, &places) && seen.insert(it.file)).map(|it| it.file).collect();
         let mut loaded = BTreeMap::new();
         for file in txn.files(&ids).await?.into_iter().filter(|file| file.target.is_none()) {
             if binding.columns.fields.iter().all(|field| file.stats.columns.contains_key(&field.id)) {

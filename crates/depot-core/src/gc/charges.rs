@@ -9,7 +9,7 @@ use depot_format::{
 };
 
 use super::plan::Node;
-use super::retire::Survey;
+use super::retire::{Detail, Survey};
 use crate::Result;
 use crate::owners::{Right, Rights};
 
@@ -92,7 +92,8 @@ fn add<'a>(claims: &mut Vec<Claim<'a>>, new: Claim<'a>) {
 impl Ledger {
     /// `txn` must see one commit.
     pub async fn take(txn: &mut Txn, state: &LakeState, now: Timestamp) -> Result<Self> {
-        let (survey, mut files, mut after) = (Survey::take(txn, state, now).await?, HashMap::new(), FileId(0));
+        let (survey, mut files, mut after) =
+            (Survey::take(txn, state, now, Detail::Everything).await?, HashMap::new(), FileId(0));
         while let page @ [.., (last, _)] = txn.file_sizes(after, PAGE).await?.as_slice() {
             files.extend(page.iter().map(|(id, bytes)| (*id, (*bytes, Vec::new()))));
             after = *last;

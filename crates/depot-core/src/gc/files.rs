@@ -71,7 +71,7 @@ pub(super) async fn pretend(
     for dataset in txn.datasets().await? {
         let versions = txn.versions(dataset.id, VersionNumber(0)).await?;
         let stays = |version: &&Version| version.retired.is_none() && !losing.contains(&(dataset.id, version.number));
-        let staying: Vec<&Version> = versions.iter().filter(stays).collect();
+        let staying: Vec<_> = versions.iter().filter(stays).map(|it| (it.number, it.branch)).collect();
         for entry in txn.entries_of(dataset.id).await? {
             if covers_any(&entry, &staying) { &mut needed } else { &mut unneeded }.insert(entry.file);
         }

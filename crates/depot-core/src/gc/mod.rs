@@ -12,13 +12,15 @@ pub(crate) mod orphans;
 mod plan;
 pub(crate) mod purge;
 mod retire;
+mod settled;
 
 use std::fmt;
 use std::time::Duration;
 
-use depot_catalog::{LakeState, Lease};
-use depot_format::{CommitId, DatasetName, Timestamp, VersionNumber};
+use depot_catalog::{LakeState, Lease, Txn};
+use depot_format::{CommitId, DatasetId, DatasetName, Timestamp, Version, VersionNumber};
 
+use self::retire::Detail;
 use crate::error::Cause;
 use crate::lease::horizon;
 use crate::publish::{log, publish_through};
@@ -94,6 +96,18 @@ pub struct GcReport {
     pub bytes_waiting: u64,
 }
 
+/// Gives each version of a dataset to `take`, newest first, with few of them in memory at a time.
+async fn each_version(txn: &mut Txn, dataset: DatasetId, mut take: impl FnMut(Version) + Send) -> Result<()> {
+    const PAGE: u64 = 256;
+    let mut below = Some(VersionNumber(i64::MAX));
+    while let Some(number) = below {
+        let page = txn.versions_below(dataset, number, PAGE).await?;
+        below = page.get(PAGE as usize - 1).map(|last| last.number);
+        page.into_iter().for_each(&mut take);
+    }
+    Ok(())
+}
+
 /// What a collection saw before it changed anything.
 struct Start {
     suspects: orphans::Objects,
@@ -106,12 +120,13 @@ impl Lake {
     pub async fn gc(&self, options: GcOptions) -> Result<GcReport> {
         self.require_operator("collect garbage")?;
         let mut report = GcReport::default();
+        let detail = if options.explain { Detail::Everything } else { Detail::WhatMayGo };
         let survey = match options.dry_run {
-            true => self.pretend_gc(&mut report).await?,
+            true => self.pretend_gc(&mut report, detail).await?,
             false => {
                 let start = self.start_gc().await?;
                 let (survey, kept_for) =
-                    (retire::retire(self, &mut report).await?, start.state.settings.audit_lifetime());
+                    (retire::retire(self, &mut report, detail).await?, start.state.settings.audit_lifetime());
                 Box::pin(self.sweep(start, options.grace, &mut report)).await?;
                 self.shared.catalog.expire_events(self.now().minus(kept_for)).await?;
                 crate::findings::expire(&self.shared).await?;
@@ -128,9 +143,9 @@ impl Lake {
         Ok(report)
     }
 
-    async fn pretend_gc(&self, report: &mut GcReport) -> Result<retire::Survey> {
+    async fn pretend_gc(&self, report: &mut GcReport, detail: Detail) -> Result<retire::Survey> {
         let shared = &self.shared;
-        let survey = retire::survey(self).await?;
+        let survey = retire::survey(self, detail).await?;
         files::pretend(shared, &survey.pretend(report), report).await?;
         report.count_orphans(&orphans::find(shared).await?);
         Ok(survey)

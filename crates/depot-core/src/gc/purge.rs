@@ -9,14 +9,15 @@ use async_trait::async_trait;
 use depot_catalog::Txn;
 use depot_format::{BranchId, CommitId, Dataset, Entry, Key, Record, Version, VersionNumber};
 
+use super::each_version;
 use super::retire::BATCH;
 use crate::commit::{Operation, Staging};
 use crate::{Lake, Result};
 
 /// Whether an entry belongs to any of these versions, which are in order.
-pub(crate) fn covers_any(entry: &Entry, versions: &[&Version]) -> bool {
-    let later = &versions[versions.partition_point(|version| version.number < entry.from)..];
-    later.iter().take_while(|version| entry.covers(version.number)).any(|version| version.branch == entry.branch)
+pub(crate) fn covers_any(entry: &Entry, versions: &[(VersionNumber, BranchId)]) -> bool {
+    let later = &versions[versions.partition_point(|(number, _)| *number < entry.from)..];
+    later.iter().take_while(|(number, _)| entry.covers(*number)).any(|(_, branch)| *branch == entry.branch)
 }
 
 /// Removes what was retired or dropped by `horizon`, and idempotency keys that have expired.
@@ -65,21 +66,27 @@ async fn dead_keys(
     else {
         return Ok(Vec::new());
     };
-    let versions = txn.versions(id, VersionNumber(0)).await?;
-    let (dead, live): (Vec<&Version>, Vec<&Version>) =
-        versions.iter().partition(|version| version.retired.is_some_and(|retired| retired <= horizon));
-    in_use.extend(live.iter().map(|version| version.branch));
+    let (mut keys, mut live, mut used, mut schemas) = (Vec::new(), Vec::new(), HashSet::new(), HashSet::new());
+    let sort = |version: Version| {
+        if version.retired.is_some_and(|retired| retired <= horizon) {
+            return keys.push(Key::Version { dataset: id, number: version.number });
+        }
+        live.push((version.number, version.branch));
+        in_use.insert(version.branch);
+        used.insert(version.transformation);
+        schemas.insert(version.schema);
+    };
+    each_version(txn, id, sort).await?;
+    keys.reverse();
+    live.reverse();
     let members = txn.members_of(id).await?;
     let is_gone = live.is_empty() && members.is_empty() && dropped.is_some_and(|dropped| dropped <= horizon);
 
-    let mut keys: Vec<Key> = dead.iter().map(|version| Key::Version { dataset: id, number: version.number }).collect();
     let entries = txn.entries_of(id).await?.into_iter().filter(|entry| !covers_any(entry, &live));
     keys.extend(entries.map(|entry| Record::Entry(entry).key()));
 
-    let mut used: HashSet<_> = live.iter().map(|version| version.transformation).collect();
     used.extend((!is_gone).then_some(transformation));
     used.extend(members.iter().map(|member| member.standing.transformation));
-    let mut schemas: HashSet<_> = live.iter().map(|version| version.schema).collect();
     for transformation in txn.transformations_of(id).await? {
         if used.contains(&Some(transformation.id)) {
             schemas.insert(transformation.output);

@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use async_trait::async_trait;
 use depot_catalog::{LakeState, Txn};
-use depot_format::{CommitId, Dataset, DatasetId, Key, Record, Timestamp, VersionNumber};
+use depot_format::{CommitId, Dataset, DatasetId, Key, Record, Timestamp, Version, VersionNumber};
 
 use super::plan::{Graph, Plan, Reason};
-use super::{GcReport, KeptVersion, VersionName};
+use super::settled::settled;
+use super::{GcReport, KeptVersion, VersionName, each_version};
 use crate::commit::{Operation, REFERENCES, Staging};
 use crate::materialize::evict;
 use crate::{Lake, Result};
@@ -20,6 +21,14 @@ use crate::{Lake, Result};
 pub(super) const BATCH: usize = 2000;
 const TRIES: usize = 4;
 const TRIES_WITHOUT_TURN: usize = 2;
+
+/// Which versions a survey has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Detail {
+    Everything,
+    /// It may leave out those that can be neither collected nor evicted.
+    WhatMayGo,
+}
 
 /// A plan, and the lake that it was made from.
 pub(super) struct Survey {
@@ -39,7 +48,7 @@ struct Step {
 }
 
 impl Survey {
-    pub async fn take(txn: &mut Txn, state: &LakeState, now: Timestamp) -> Result<Self> {
+    pub async fn take(txn: &mut Txn, state: &LakeState, now: Timestamp, detail: Detail) -> Result<Self> {
         let (mut graph, mut datasets) = (Graph::default(), HashMap::new());
         let mut pins = HashMap::<_, Vec<_>>::new();
         txn.pins().await?.into_iter().for_each(|pin| pins.entry(pin.dataset).or_default().push(pin));
@@ -50,16 +59,24 @@ impl Survey {
             }
             graph.branches.insert(branch.id, branch);
         }
-        for dataset in txn.datasets().await? {
-            let mut versions = txn.versions(dataset.id, VersionNumber(0)).await?;
-            versions.retain(|version| version.retired.is_none());
-            let transformations = match dataset.transformation {
-                Some(_) => txn.transformations_of(dataset.id).await?,
-                None => Vec::new(),
-            };
+        let (all, mut definitions) = (txn.datasets().await?, HashMap::new());
+        for dataset in all.iter().filter(|it| it.transformation.is_some()) {
+            definitions.insert(dataset.id, txn.transformations_of(dataset.id).await?);
+        }
+        let is_brief = detail == Detail::WhatMayGo && graph.branches.is_empty();
+        let settled = if is_brief { settled(&all, &definitions) } else { HashSet::new() };
+        for dataset in all {
+            let (is_settled, mut versions) = (settled.contains(&dataset.id), Vec::new());
+            let mut transformations = definitions.remove(&dataset.id).unwrap_or_default();
+            if !is_settled || dataset.transformation.is_some() {
+                let matters = |it: &Version| it.retired.is_none() && (!is_settled || it.stored().is_some());
+                each_version(txn, dataset.id, |version| versions.extend(Some(version).filter(matters))).await?;
+            }
+            // Their inputs stay, and are not in the graph.
+            transformations.iter_mut().filter(|_| is_settled).for_each(|it| it.inputs.clear());
             let (pins, members) =
                 (pins.remove(&dataset.id).unwrap_or_default(), members.remove(&dataset.id).unwrap_or_default());
-            versions.sort_by_key(|version| version.branch);
+            versions.sort_unstable_by_key(|version| (version.branch, version.number));
             for line in versions.chunk_by(|a, b| a.branch == b.branch) {
                 graph.add(&dataset, line, &transformations, &pins, &members, now);
             }
@@ -121,14 +138,14 @@ impl Survey {
     }
 }
 
-pub(super) async fn survey(lake: &Lake) -> Result<Survey> {
+pub(super) async fn survey(lake: &Lake, detail: Detail) -> Result<Survey> {
     let mut txn = lake.shared.catalog.snapshot().await?;
     let state = txn.state().await?;
-    Survey::take(&mut txn, &state, lake.now()).await
+    Survey::take(&mut txn, &state, lake.now(), detail).await
 }
 
 /// Carries out a plan, and gives the last one that it made.
-pub(super) async fn retire(lake: &Lake, report: &mut GcReport) -> Result<Survey> {
+pub(super) async fn retire(lake: &Lake, report: &mut GcReport, detail: Detail) -> Result<Survey> {
     let mut _turn = None;
     'tries: for tries in 0..TRIES {
         if tries == TRIES_WITHOUT_TURN {
@@ -136,7 +153,7 @@ pub(super) async fn retire(lake: &Lake, report: &mut GcReport) -> Result<Survey>
             // A commit that looked for the turn before it was taken has ended once the lock is free.
             lake.shared.catalog.lock().await?;
         }
-        let survey = survey(lake).await?;
+        let survey = survey(lake, detail).await?;
         let steps = survey.steps();
         for (index, batch) in steps.chunks(BATCH).enumerate() {
             lake.shared.environment.progress("collecting versions", index * BATCH, Some(steps.len()));
@@ -147,7 +164,7 @@ pub(super) async fn retire(lake: &Lake, report: &mut GcReport) -> Result<Survey>
         }
         return Ok(survey);
     }
-    let survey = lake.shared.commit(PlanAndRetire).await?;
+    let survey = lake.shared.commit(PlanAndRetire(detail)).await?;
     survey.pretend(report);
     Ok(survey)
 }
@@ -177,14 +194,14 @@ impl Operation for Retire {
     }
 }
 
-struct PlanAndRetire;
+struct PlanAndRetire(Detail);
 
 #[async_trait]
 impl Operation for PlanAndRetire {
     type Output = Survey;
 
     async fn stage(&self, staging: &mut Staging<'_>) -> Result<Survey> {
-        let survey = Survey::take(staging.txn, &staging.state, staging.shared.environment.now()).await?;
+        let survey = Survey::take(staging.txn, &staging.state, staging.shared.environment.now(), self.0).await?;
         stage_steps(staging, &survey.steps()).await?;
         Ok(survey)
     }
