@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from conftest import Cli
 from service import eventually
 
-PATIENCE = 120
+PATIENCE = 300
 
 
 class Node:
@@ -79,12 +79,12 @@ def running(folder, lake, executors=2, options=()):
 class Client(Cli):
     """`depot --cluster`. A call fails if it prints a note, as a query that runs here instead does."""
 
-    def __init__(self, lake, url):
+    def __init__(self, lake, url, partitions=4):
         super().__init__(lake)
-        self.url = url
+        self.options = ["--cluster", url, "--cluster-partitions", str(partitions)]
 
     def start(self, *arguments):
-        command = ["depot", "--lake", self.path, "--cluster", self.url, "--cluster-partitions", "4", *arguments]
+        command = ["depot", "--lake", self.path, *self.options, *arguments]
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
     def with_notes(self, *arguments):

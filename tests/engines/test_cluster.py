@@ -88,6 +88,12 @@ QUERIES = [
     "SELECT first_value(f ORDER BY id DESC), last_value(f ORDER BY id), nth_value(f, 2 ORDER BY id) FROM t",
     "SELECT array_agg(id ORDER BY id DESC), first_value(f ORDER BY id DESC) FROM (FROM t ORDER BY id LIMIT 900)",
     "SELECT id, lag(id) OVER (ORDER BY id), lead(id, 2) OVER (ORDER BY f, id), max(f) OVER (PARTITION BY k) FROM t",
+    "SELECT id, count(DISTINCT k) OVER (PARTITION BY words), sum(id) OVER (ORDER BY id ROWS 2 PRECEDING) FROM t",
+    "SELECT [id, 1][1], cardinality([k]), 2 = ANY([k]), string_to_array(words, ' '), map([id], [k]) FROM t",
+    "SELECT arrow_cast(words, 'Dictionary(Int32, Utf8)') FROM t",
+    "SELECT k, sum(id) / (SELECT sum(id) FROM few), sum(id - (SELECT max(k) FROM t)) FROM t GROUP BY k",
+    "SELECT id, (SELECT 1 FROM t WHERE k > id), (SELECT max(id) + (SELECT min(k) FROM few) FROM t) FROM even",
+    "SELECT k FROM few WHERE EXISTS (SELECT 1 FROM t WHERE t.k = few.k AND id > (SELECT max(id) - 3085 FROM t))",
     "SELECT DISTINCT ON (k) k, id FROM t ORDER BY k, id DESC",
     "SELECT t.id, value FROM t JOIN range(0, 2000, 150) ON id = value",
     "SELECT unnest(range(k)), id * 2 + k - 1, -id, CAST(f AS DECIMAL(9, 1)) d, mask(words, 2) FROM t WHERE id < 900",
@@ -123,6 +129,10 @@ def test_an_order_is_kept_in_answers_and_in_stored_rows(lake, client):
     [
         ("WITH RECURSIVE r AS (SELECT k FROM few UNION ALL SELECT k + 5 FROM r WHERE k < 9) FROM r", "recursive"),
         ("SELECT id, lag(id) OVER (ORDER BY id), lead(id, 2) OVER (ORDER BY id DESC) FROM t", "opposite orders"),
+        ("SELECT id, sum(id) FILTER (WHERE k = 1) OVER (ORDER BY id) FROM t", "FILTER"),
+        ("SELECT id, count(*) FILTER (WHERE k = 1) OVER (ORDER BY id ROWS 9 PRECEDING) FROM t", "FILTER"),
+        ("SELECT id, lag(nullif(k, 3)) IGNORE NULLS OVER (ORDER BY id) FROM t", "IGNORE NULLS"),
+        ("SELECT DISTINCT input_file_name() IS NULL FROM t", "input_file_name"),
         ("SELECT count(*) FROM t JOIN table_changes('t', 2, 3) c ON t.id = c.id", "changes"),
         ("SET datafusion.execution.time_zone = 'Asia/Tokyo'; SELECT to_timestamp(id) FROM t", "to_timestamp"),
     ],
@@ -186,7 +196,13 @@ def test_compaction_keeps_every_version_and_row_id(lake, cluster, client, option
 
 
 def test_errors_are_those_of_a_local_run(lake, client):
-    for query in ["SELECT 1 / k FROM t", "SELECT id * 9223372036854775807 FROM t", "SELECT absent FROM t"]:
+    for query in [
+        "SELECT 1 / k FROM t",
+        "SELECT id * 9223372036854775807 FROM t",
+        "SELECT absent FROM t",
+        "DELETE FROM few WHERE k = (SELECT id FROM t WHERE id < 7)",
+        "SELECT id, (SELECT k FROM few) FROM t",
+    ]:
         with pytest.raises(RuntimeError) as here:
             lake("sql", query)
         with pytest.raises(RuntimeError) as there:
@@ -252,7 +268,9 @@ def test_a_lost_cluster_fails_cleanly_a_retry_mends_it_and_its_files_are_collect
         assert "has no executor" in process.communicate(timeout=PATIENCE)[1]
         assert (process.returncode, own.states("slow")) == (1, ["failed"])
         orphans = data_files(own.path) - before
+        left = list(tmp_path.glob("depot-executor-*"))
         cluster.add(own.path)
+        assert [it.exists() for it in left] == [False]
         client("materialize", "slow")
     assert own.rows("SELECT count(*), count(DISTINCT id * 200 + value) FROM slow") == [(256_000, 256_000)]
     assert orphans and orphans <= data_files(own.path)
@@ -287,9 +305,9 @@ def test_an_interrupted_query_frees_its_executor(own, tmp_path):
 
 
 def test_a_join_that_passes_an_executors_memory_sorts_instead(own, tmp_path):
-    own("sql", "CREATE TABLE big AS SELECT value AS id, repeat('long text ' || value, 4) AS s FROM range(400000)")
-    query = """SET datafusion.execution.batch_size = 256; SET datafusion.execution.sort_spill_reservation_bytes = 1000000;
+    own("sql", "CREATE TABLE big AS SELECT value AS id, repeat(md5(CAST(value AS TEXT)), 8) AS s FROM range(400000)")
+    query = """SET datafusion.execution.batch_size = 256; SET datafusion.execution.sort_spill_reservation_bytes = 500000;
                SELECT count(*), max(a.s || b.s) FROM big a FULL JOIN big b ON a.id = b.id"""
-    with running(tmp_path, own.path, executors=1, options=["--memory-limit", "8MB"]) as cluster:
-        assert Client(own.path, cluster.url).rows(query) == own.rows(query)
+    with running(tmp_path, own.path, executors=1, options=["--memory-limit", "7MB"]) as cluster:
+        assert Client(own.path, cluster.url, partitions=16).rows(query) == own.rows(query)
         assert "memory limit" in cluster.executors[0].log()

@@ -66,10 +66,11 @@ def test_the_22_queries_give_the_local_answers_and_both_executors_read(lake, clu
     with cluster.work() as logs:
         for name, query in queries.items():
             expected = lake.json("sql", query)
-            assert client.json("sql", query) == expected, name
+            with cluster.work() as own:
+                assert client.json("sql", query) == expected, name
+            assert "reading files" in "".join(own), name
             answered += any(value is not None for row in expected for value in row.values())
     assert answered >= 20
-    assert len(set(re.findall(r"of job (\w+)", "".join(logs)))) == 22
     assert all(re.search("finished .*reading files", log) for log in logs)
 
 

@@ -132,7 +132,9 @@ impl PhysicalExtensionCodec for Codec {
             Some(own) => serde_json::to_writer(bytes, &own).map_err(damaged),
             None => {
                 let own = STANDARD.scalar_functions().get(function.name());
-                require_standard(function.name(), own.is_some_and(|it| **it == *function))
+                // These work only within the scan of a file.
+                let is_placed = ["input_file_name", "file_row_index"].contains(&function.name());
+                require_standard(function.name(), !is_placed && own.is_some_and(|it| **it == *function))
             }
         }
     }

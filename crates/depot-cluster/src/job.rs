@@ -11,6 +11,7 @@ use ballista_core::serde::protobuf::{
     CancelJobParams, CleanJobDataParams, ExecuteQueryParams, KeyValuePair, PartitionLocation,
 };
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::{DataFusionError, Result};
@@ -102,6 +103,9 @@ impl Job {
         let own = schema.clone();
         let named = move |rows: Result<RecordBatch>| {
             let (_, columns, count) = rows?.into_parts();
+            // Arrow Flight unpacks dictionaries.
+            let columns = columns.iter().zip(own.fields()).map(|(column, field)| cast(column, field.data_type()));
+            let columns = columns.collect::<Result<_, _>>()?;
             Ok(RecordBatch::try_new_with_options(
                 own.clone(),
                 columns,

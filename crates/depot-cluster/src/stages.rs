@@ -133,7 +133,7 @@ fn fitted(plan: Plan, is_replanned: bool) -> Result<Plan> {
     let below = |child: &Plan| fitted(child.clone(), is_replanned);
     let children = match children.as_slice() {
         _ if plan.is::<RecursiveQueryExec>() => return not_impl_err!("it is recursive"),
-        _ if has_reversed_window(&plan) => return not_impl_err!("it has windows in opposite orders"),
+        _ if let Some(what) = lost_of_windows(&plan) => return not_impl_err!("it has {what}"),
         [] => return leaf(plan),
         // Ballista drops the limit of this step where it is the left side of a join.
         [input] if plan.is::<CoalescePartitionsExec>() => {
@@ -169,11 +169,18 @@ fn fitted(plan: Plan, is_replanned: bool) -> Result<Plan> {
     replace_children_if_necessary(plan, children)
 }
 
-/// DataFusion computes a window backwards to save a sort, and does not encode that it did. Only its text tells.
-fn has_reversed_window(plan: &Plan) -> bool {
+/// What DataFusion would not encode of a step's windows. Only their text tells.
+fn lost_of_windows(plan: &Plan) -> Option<&'static str> {
+    let lost = [
+        // It computes one backwards to save a sort.
+        ("is_reversed: true", "windows in opposite orders"),
+        ("ignore_nulls: true", "a window with IGNORE NULLS"),
+        ("filter: Some(", "a window with FILTER"),
+    ];
     let bounded = plan.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr);
     let windows = bounded.or(plan.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr));
-    windows.is_some_and(|windows| format!("{windows:?}").contains("is_reversed: true"))
+    let text = format!("{:?}", windows?);
+    lost.into_iter().find(|(sign, _)| text.contains(sign)).map(|(_, what)| what)
 }
 
 fn kind_that_collects_left(plan: &Plan) -> Option<JoinType> {

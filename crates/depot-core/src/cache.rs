@@ -44,8 +44,10 @@ fn weight(bytes: usize) -> u32 {
 
 impl Caches {
     pub fn new() -> Self {
-        let files =
-            |files: &Arc<[SnapshotFile]>| weight(files.iter().map(SnapshotFile::memory_size).sum::<usize>() + 256);
+        // A version too large for the cache counts as half of it, since reading its files again would take seconds.
+        let files = |files: &Arc<[SnapshotFile]>| {
+            weight((files.iter().map(SnapshotFile::memory_size).sum::<usize>() + 256).min(64 << 20))
+        };
         Self {
             schemas: Cache::new(4096),
             transformations: Cache::new(4096),

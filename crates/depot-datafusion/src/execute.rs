@@ -44,6 +44,8 @@ async fn run(
     }
     let guarded = crate::guards::guarded(plan)?;
     let plan = guarded.as_ref().unwrap_or(plan);
+    let valued = Box::pin(crate::remote::with_values(state, plan)).await?;
+    let plan = valued.as_ref().unwrap_or(plan);
     if let Some(rows) = Box::pin(crate::remote::run(state, plan, writer)).await? {
         return Ok(rows);
     }

@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use ballista_core::extension::SessionConfigExt;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
-use datafusion::prelude::SessionConfig;
+use datafusion::prelude::{SessionConfig, SessionContext};
 use depot_cluster::Cluster;
 use depot_cluster::shared::{Codec, MOST_MESSAGE_BYTES};
 use depot_core::{BoxError, Lake, Options, units};
-use depot_datafusion::remote::Host;
+use depot_datafusion::remote::{Host, runtime_in};
 use depot_datafusion::{SqlEvaluator, plain_error};
 use tonic::transport::Endpoint;
 
+use crate::folder::WorkFolder;
 use crate::scheduler::POLICY;
 use crate::tasks::Tasks;
 
@@ -38,7 +39,7 @@ pub struct Args {
     /// How many tasks to run at a time [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     jobs: Option<u16>,
-    /// The memory that its tasks may use before they spill to disk [default: 70% of the machine's]
+    /// The memory that its tasks may use before they spill to disk [default: half of the machine's]
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
     memory_limit: Option<u64>,
     /// Where it keeps shuffled and spilled rows [default: the folder for temporary files]
@@ -64,10 +65,10 @@ pub async fn run(args: Args) -> Result<(), BoxError> {
     lake.set_evaluator(Arc::new(SqlEvaluator::default()));
     let served = Arc::new(Host(lake.view().await?));
 
-    // Ballista empties the folder that it is given.
     let parent = args.work_dir.unwrap_or_else(std::env::temp_dir);
-    let folder = tempfile::Builder::new().prefix("depot-executor-").tempdir_in(&parent);
-    let folder = folder.map_err(|error| format!("cannot work in {}: {error}", parent.display()))?;
+    let folder = WorkFolder::new(&parent).map_err(|error| format!("cannot work in {}: {error}", parent.display()))?;
+    let (shuffled, runtime) = (folder.path().join("shuffled"), runtime_in(folder.path(), args.memory_limit)?);
+    std::fs::create_dir(&shuffled)?;
     // For a port of 0, the system chooses.
     let free = TcpListener::bind(args.listen).and_then(|it| it.local_addr());
     let port = free.map_err(|error| format!("cannot listen on {}: {error}", args.listen))?.port();
@@ -84,12 +85,15 @@ pub async fn run(args: Args) -> Result<(), BoxError> {
         // With any time but 0, it waits for as long as it takes.
         scheduler_connect_timeout_seconds: u16::MAX,
         vcores: args.jobs.map_or(0, usize::from),
-        memory_pool_size: args.memory_limit,
-        work_dir: Some(folder.path().to_str().ok_or("the path of --work-dir is not UTF-8")?.to_owned()),
+        // With a size of 0, Ballista leaves the runtime's own limit in place.
+        memory_pool_size: Some(0),
+        override_runtime_producer: Some(Arc::new(move |_| Ok(runtime.clone()))),
+        work_dir: Some(shuffled.to_str().ok_or("the path of --work-dir is not UTF-8")?.to_owned()),
         job_data_ttl_seconds: LEFTOVER_SECONDS,
         job_data_clean_up_interval_seconds: 3600,
         grpc_max_decoding_message_size: MOST_MESSAGE_BYTES,
         grpc_max_encoding_message_size: MOST_MESSAGE_BYTES,
+        override_function_registry: Some(Arc::new((&SessionContext::new().state()).into())),
         override_physical_codec: Some(Arc::new(Codec::default())),
         override_execution_engine: Some(Arc::new(Tasks::new(scheduler))),
         override_config_producer: Some(Arc::new(move || {

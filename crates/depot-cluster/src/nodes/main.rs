@@ -1,6 +1,7 @@
 //! The `depot-cluster` command: Ballista's scheduler and executor, with Depot's steps.
 
 mod executor;
+mod folder;
 mod jobs;
 mod scheduler;
 mod tasks;

@@ -5,6 +5,7 @@
 mod functions;
 mod read;
 mod task;
+mod values;
 
 use std::sync::Arc;
 
@@ -22,8 +23,10 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt};
 pub use self::functions::{Function, aggregate_named, name_of_aggregate};
 pub(crate) use self::read::scan;
 pub use self::task::{Host, Task, TaskExec, Wrapper, receipts};
+pub(crate) use self::values::with_values;
 use crate::error::InLake;
 use crate::joins;
+pub use crate::memory::runtime_in;
 
 /// What runs plans elsewhere.
 pub trait Runner: std::fmt::Debug + Send + Sync {
@@ -45,6 +48,11 @@ struct Planning;
 
 pub(crate) fn is_planning(state: &dyn Session) -> bool {
     state.config().get_extension::<Planning>().is_some()
+}
+
+fn is_attached(state: &SessionState, plan: &LogicalPlan) -> bool {
+    let explains = matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_));
+    !explains && state.config().get_extension::<Attached>().is_some()
 }
 
 async fn physical(state: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
@@ -81,10 +89,9 @@ pub(crate) async fn run(
     plan: &LogicalPlan,
     writer: Option<&mut DataWriter>,
 ) -> Result<Option<SendableRecordBatchStream>> {
-    let Some(attached) = local.config().get_extension::<Attached>() else { return Ok(None) };
-    if matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
+    let Some(attached) = local.config().get_extension::<Attached>().filter(|_| is_attached(local, plan)) else {
         return Ok(None);
-    }
+    };
     let (runner, mut state) = (&attached.0, attached.0.prepare(local));
     state.config_mut().set_extension(Arc::new(Planning));
     let (first, rest) = loop {

@@ -17,7 +17,7 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, FetchType, LogicalPlan, LogicalPlanBuilder, Operator, ScalarFunctionArgs,
     ScalarUDF, ScalarUDFImpl, Signature, SkipType, Subquery, Volatility, binary_expr, exists, lit, scalar_subquery,
-    when,
+    try_cast, when,
 };
 
 use crate::joins::has_subquery;
@@ -72,6 +72,16 @@ fn has_total(plan: &LogicalPlan) -> Result<bool> {
     )
 }
 
+/// Whether a plan surely gives a row.
+fn is_total(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(it) => is_total(&it.input),
+        LogicalPlan::Aggregate(it) => it.group_expr.is_empty(),
+        LogicalPlan::EmptyRelation(it) => it.produce_one_row,
+        _ => false,
+    }
+}
+
 fn refuse_unjoinable(plan: &LogicalPlan) -> Result<()> {
     let skips = |node: &LogicalPlan| matches!(node, LogicalPlan::Limit(it) if !matches!(it.get_skip_type(), Ok(SkipType::Literal(0))));
     if has_total(plan)? || plan.exists(|node| Ok(skips(node) && is_correlated(node)))? {
@@ -106,6 +116,15 @@ impl Context {
                 Expr::InSubquery(it) => negate(self.is_in(*it.expr, it.subquery)?, it.negated),
                 Expr::ScalarSubquery(ref it) if is_correlated(&it.subquery) && !has_total(&it.subquery)? => {
                     only_value(&it.subquery)?
+                }
+                // With no row it is NULL, though its column never is.
+                Expr::ScalarSubquery(ref it)
+                    if !it.subquery.schema().field(0).is_nullable()
+                        && !is_total(&it.subquery)
+                        && !is_correlated(&it.subquery) =>
+                {
+                    let kind = it.subquery.schema().field(0).data_type().clone();
+                    try_cast(expr, kind)
                 }
                 _ => return Ok(Transformed::no(expr)),
             }))
