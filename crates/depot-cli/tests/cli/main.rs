@@ -60,9 +60,8 @@ impl Terminal {
             text += &format!("$ {line}\n{out}{err}{status}");
         }
         let masked = |word: &str| match word.as_bytes() {
-            [b'2', _, _, _, b'-', .., b'Z'] | [b'2', _, _, _, b'-', .., b'Z', b'\n'] => {
-                "TIME".to_owned() + &word[word.trim_end().len()..]
-            }
+            [b'2', _, _, _, b'-', .., b'Z'] => "TIME".to_owned(),
+            [b'2', _, _, _, b'-', .., b'Z', end @ (b'\n' | b',')] => format!("TIME{}", char::from(*end)),
             [b'(', b'0'..=b'9', b'.', ..] | [b'(', b'0'..=b'9', b'0'..=b'9', b'.', ..] => "(SIZE".to_owned(),
             _ => word.to_owned(),
         };

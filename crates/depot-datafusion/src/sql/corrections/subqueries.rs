@@ -17,7 +17,7 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, FetchType, LogicalPlan, LogicalPlanBuilder, Operator, ScalarFunctionArgs,
     ScalarUDF, ScalarUDFImpl, Signature, SkipType, Subquery, Volatility, binary_expr, exists, lit, scalar_subquery,
-    try_cast, when,
+    when,
 };
 
 use crate::joins::has_subquery;
@@ -117,14 +117,13 @@ impl Context {
                 Expr::ScalarSubquery(ref it) if is_correlated(&it.subquery) && !has_total(&it.subquery)? => {
                     only_value(&it.subquery)?
                 }
-                // With no row it is NULL, though its column never is.
+                // With no row it is NULL, though its column never is. The result of a function may be.
                 Expr::ScalarSubquery(ref it)
                     if !it.subquery.schema().field(0).is_nullable()
                         && !is_total(&it.subquery)
                         && !is_correlated(&it.subquery) =>
                 {
-                    let kind = it.subquery.schema().field(0).data_type().clone();
-                    try_cast(expr, kind)
+                    ScalarUDF::from(OnlyValue::new()).call(vec![expr, lit(1_i64)])
                 }
                 _ => return Ok(Transformed::no(expr)),
             }))
