@@ -202,6 +202,7 @@ def test_errors_are_those_of_a_local_run(lake, client):
         "SELECT absent FROM t",
         "DELETE FROM few WHERE k = (SELECT id FROM t WHERE id < 7)",
         "SELECT id, (SELECT k FROM few) FROM t",
+        "MERGE INTO few USING t ON few.k = t.k AND t.id % 900 < 7 WHEN MATCHED THEN UPDATE SET id = t.id",
     ]:
         with pytest.raises(RuntimeError) as here:
             lake("sql", query)

@@ -187,13 +187,19 @@ def test_iceberg_manifests_and_copies_of_every_snapshot(cli):
         assert traces(cli) == []
 
 
+def owner_and_cloner(cli, server):
+    """Ann has shared `ann.t` with Bob, who has cloned it as `bob.twin`."""
+    operator = server.caller(operator_token(cli))
+    ann, bob = operator.add_user("ann"), operator.add_user("bob")
+    ann.sql(f"CREATE TABLE ann.t {PEOPLE}").ok()
+    ann.share("ann.t", "bob")
+    bob.sql("CREATE TABLE bob.twin CLONE ann.t").ok()
+    return ann, bob
+
+
 def test_collection_finishes_a_users_erasure_in_another_users_clone_and_its_served_files(cli):
     with serving(cli, *QUIET) as server:
-        operator = server.caller(operator_token(cli))
-        ann, bob = operator.add_user("ann"), operator.add_user("bob")
-        ann.sql(f"CREATE TABLE ann.t {PEOPLE}").ok()
-        ann.share("ann.t", "bob")
-        bob.sql("CREATE TABLE bob.twin CLONE ann.t").ok()
+        ann, bob = owner_and_cloner(cli, server)
         ann.unshare("ann.t", "bob")
         loaded = bob.ask("GET", "/iceberg/v1/namespaces/bob/tables/twin").ok()
         root, key = loaded["metadata-location"].split("/")[3], signed_with(loaded["config"]["s3.access-key-id"])
@@ -214,11 +220,7 @@ def test_collection_finishes_a_users_erasure_in_another_users_clone_and_its_serv
 def test_a_users_erasure_closes_the_old_files_to_an_iceberg_key_before_they_are_deleted(cli, table):
     cli("config", "grace", "1h")
     with serving(cli, *QUIET) as server:
-        operator = server.caller(operator_token(cli))
-        ann, bob = operator.add_user("ann"), operator.add_user("bob")
-        ann.sql(f"CREATE TABLE ann.t {PEOPLE}").ok()
-        ann.share("ann.t", "bob")
-        bob.sql("CREATE TABLE bob.twin CLONE ann.t").ok()
+        ann, bob = owner_and_cloner(cli, server)
         loaded = bob.ask("GET", f"/iceberg/v1/namespaces/{table}").ok()
         root, key = loaded["metadata-location"].split("/")[3], signed_with(loaded["config"]["s3.access-key-id"])
 

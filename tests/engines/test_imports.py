@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from clients import duck
+from service import new_database
 
 
 class DuckLake:
@@ -38,10 +39,7 @@ def ducklake(request, cli, tmp_path):
     with duck(f"{request.param}_scanner", "ducklake") as connection:
         location = tmp_path / "catalog.sqlite"
         if request.param == "postgres":
-            server, name = request.getfixturevalue("postgres"), f"d{uuid.uuid4().hex}"
-            connection.execute(f"ATTACH '{server}/postgres' AS server (TYPE postgres)")
-            connection.execute(f"CALL postgres_execute('server', 'CREATE DATABASE {name}', use_transaction = false)")
-            location = f"{server}/{name}"
+            location = new_database(request.getfixturevalue("postgres"))
         options = f"DATA_PATH '{tmp_path}/duck data/', DATA_INLINING_ROW_LIMIT 10"
         connection.execute(f"ATTACH 'ducklake:{request.param}:{location}' AS lake ({options}); USE lake")
         yield DuckLake(cli, connection, location)

@@ -9,7 +9,7 @@ use datafusion::datasource::sink::DataSink;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
-use depot_core::{DatasetName, Transaction};
+use depot_core::DatasetName;
 use futures::TryStreamExt;
 
 use crate::error::InLake;
@@ -40,20 +40,11 @@ impl DataSink for LakeSink {
         if self.overwrite {
             transaction.clear(&self.name).await.in_lake()?;
         }
-        let rows = append(&mut transaction, &self.name, data).await?;
+        let rows = transaction.insert_all(&self.name, data.map_err(Failure)).await.map_err(|Failure(error)| error)?;
         self.scope.reads.pass_to(&mut transaction);
         transaction.commit().await.in_lake()?;
         Ok(rows)
     }
-}
-
-/// Appends the rows of a stream to a table, and gives their number.
-pub(crate) async fn append(
-    transaction: &mut Transaction,
-    name: &DatasetName,
-    data: SendableRecordBatchStream,
-) -> Result<u64> {
-    transaction.insert_all(name, data.map_err(Failure)).await.map_err(|Failure(error)| error)
 }
 
 /// DataFusion's error, in a type that the lake's converts to.

@@ -50,9 +50,10 @@ pub(crate) fn is_planning(state: &dyn Session) -> bool {
     state.config().get_extension::<Planning>().is_some()
 }
 
-fn is_attached(state: &SessionState, plan: &LogicalPlan) -> bool {
+/// The runner that a plan is meant for, if any.
+fn runner_of(state: &SessionState, plan: &LogicalPlan) -> Option<Arc<dyn Runner>> {
     let explains = matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_));
-    !explains && state.config().get_extension::<Attached>().is_some()
+    state.config().get_extension::<Attached>().filter(|_| !explains).map(|attached| attached.0.clone())
 }
 
 async fn physical(state: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
@@ -89,16 +90,14 @@ pub(crate) async fn run(
     plan: &LogicalPlan,
     writer: Option<&mut DataWriter>,
 ) -> Result<Option<SendableRecordBatchStream>> {
-    let Some(attached) = local.config().get_extension::<Attached>().filter(|_| is_attached(local, plan)) else {
-        return Ok(None);
-    };
-    let (runner, mut state) = (&attached.0, attached.0.prepare(local));
+    let Some(runner) = runner_of(local, plan) else { return Ok(None) };
+    let mut state = runner.prepare(local);
     state.config_mut().set_extension(Arc::new(Planning));
     let (first, rest) = loop {
         let mut steps = match physical(&state, plan).await {
             Ok(steps) => steps,
             Err(error) if Error::find(&error).is_some() => return Err(error),
-            Err(reason) => return local.create_physical_plan(plan).map_ok(|_| decline(runner, &reason)).await,
+            Err(reason) => return local.create_physical_plan(plan).map_ok(|_| decline(&runner, &reason)).await,
         };
         let Some(view) = view_of(&steps)? else { return Ok(None) };
         if let Some(writer) = &writer {
@@ -106,7 +105,7 @@ pub(crate) async fn run(
         }
         let mut rows = match runner.start(steps, state.config()) {
             Ok(rows) => watched(rows, view),
-            Err(reason) => return Ok(decline(runner, &reason)),
+            Err(reason) => return Ok(decline(&runner, &reason)),
         };
         let hashes = &mut state.config_mut().options_mut().optimizer.prefer_hash_join;
         match rows.try_next().await {

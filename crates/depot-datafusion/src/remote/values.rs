@@ -13,7 +13,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, lit};
 use futures::TryStreamExt;
 
-use super::is_attached;
+use super::runner_of;
 use crate::execute::execute;
 use crate::joins::has_subquery;
 
@@ -54,7 +54,7 @@ async fn value(state: &SessionState, plan: &LogicalPlan) -> Result<ScalarValue> 
 /// The plan with the value of each in its place, if it has any and is meant for a cluster.
 pub(crate) async fn with_values(state: &SessionState, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     // A subquery there may read the rows of the step before.
-    if !is_attached(state, plan) || plan.exists(|node| Ok(matches!(node, LogicalPlan::RecursiveQuery(_))))? {
+    if runner_of(state, plan).is_none() || plan.exists(|node| Ok(matches!(node, LogicalPlan::RecursiveQuery(_))))? {
         return Ok(None);
     }
     let mut values = HashMap::new();
