@@ -1,4 +1,4 @@
-"""Checks the manual's links, its index and its command lines, and replays the transcripts that need nothing else."""
+"""Checks the manual's links, its index and its command lines."""
 
 import functools
 import os
@@ -11,21 +11,9 @@ from urllib.parse import unquote
 
 import pytest
 from conftest import ROOT, missing
-from test_tutorial import steady
+from manual import FENCE, MANUAL, blocks, read, transcript
 
-MANUAL = ["README.md", *sorted(str(it.relative_to(ROOT)) for it in ROOT.glob("docs/*.md"))]
 SPECIFICATION = sorted(str(it.relative_to(ROOT)) for it in ROOT.glob("format-spec/*.md"))
-# Their `console` blocks start from an empty lake, or from what their `sql` blocks make.
-REPLAYED = "branches erasure history incremental ingest maintenance owners raw system-tables tables transactions"
-FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
-
-
-def read(page):
-    return (ROOT / page).read_text(encoding="utf-8")
-
-
-def blocks(text):
-    return [(language, code) for _, language, code in FENCE.findall(text)]
 
 
 def links(text):
@@ -50,15 +38,10 @@ def resolves(page, link):
     return target.exists() and (not anchor or target.suffix != ".md" or anchor in anchors(read(target)))
 
 
-def transcript(code):
-    """Each command, which goes on past the end of a line inside quotes or after a backslash, and its output."""
-    for entry in re.split(r"^\$ ", code, flags=re.MULTILINE)[1:]:
-        yield re.fullmatch(r"""((?:[^"'\\\n]|\\.|"(?:[^"\\]|\\.)*"|'[^']*')+)\n(.*)""", entry, re.DOTALL).groups()
-
-
 def scripts(text):
     """The shell commands of a page, with those in crontabs, systemd units and Kubernetes manifests."""
-    for language, code in blocks(text):
+    for block in blocks(text):
+        language, code = block.language, block.code
         if language in ("sh", "bash"):
             yield re.sub(r"<<'?(\w+)'?(.*\n)(?:.*\n)*?\1\n", r"\2", code)
         elif language == "console":
@@ -148,24 +131,3 @@ def test_command_lines_are_real(program):
 )
 def test_a_wrong_command_line_is_found(block, wrong):
     assert [mistake("depot", it) for it in calls(f"```{block}\n```", "depot")] == [wrong]
-
-
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in REPLAYED.split())])
-def test_transcripts(page, tmp_path, monkeypatch):
-    for name in ["DEPOT_LAKE", "DEPOT_BRANCH", "DEPOT_USER", "DEPOT_LOG", "DEPOT_CLUSTER"]:
-        monkeypatch.delenv(name, raising=False)
-    run = functools.partial(
-        subprocess.run, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8"
-    )
-    text = read(page)
-    assert "```console" in text
-    if "$ depot init" not in text:
-        run(["depot", "init"], check=True)
-    for language, code in blocks(text):
-        if language == "sql":
-            done = run(["depot", "sql"], input=code)
-            assert done.returncode == 0, code + done.stdout
-        elif language == "console":
-            for command, shown in transcript(code):
-                done = run(["sh", "-ec", command], input="")
-                assert (done.returncode != 0, steady(done.stdout)) == ("Error: " in shown, steady(shown)), command
