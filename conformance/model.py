@@ -9,6 +9,7 @@ import json
 import os
 import sqlite3
 import subprocess
+import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -212,11 +213,13 @@ class Lake:
     """A lake that is being written, and its cases. Statements wait, so that one process runs many."""
 
     def __init__(self, depot: Path, folder: Path) -> None:
-        self.program = [str(depot), "--lake", str(folder)]
+        self.program = [str(depot.resolve()), "--lake", str(folder)]
         self.environment = {key: value for key, value in os.environ.items() if not key.startswith("DEPOT_")}
+        self.environment["DEPOT_PYTHON"] = sys.executable
         self.folder = folder
         self.statements: list[str] = []
         self.cases: list[Json] = []
+        self.cases_file = "cases.json"
         self.run("init")
 
     def sql(self, statement: str) -> None:
@@ -231,10 +234,22 @@ class Lake:
     def run(self, *arguments: str) -> None:
         self.flush()
         done = subprocess.run(
-            [*self.program, *arguments], env=self.environment, capture_output=True, text=True, check=False
+            [*self.program, *arguments],
+            cwd=self.folder.parent,
+            env=self.environment,
+            capture_output=True,
+            text=True,
+            check=False,
         )
         if done.returncode:
             raise RuntimeError(f"depot {' '.join(arguments)}\n{done.stdout}{done.stderr}")
+
+    def file(self, name: str, text: str) -> str:
+        """Write a file that commands can take by this name."""
+        path = self.folder.parent / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(text.encode())
+        return name
 
     @contextmanager
     def without_inlining(self) -> Iterator[None]:
@@ -260,7 +275,7 @@ class Lake:
             raise RuntimeError("a process published before it was killed; try again on a less busy machine")
 
     def query(self, sql: str) -> list[Json]:
-        with closing(sqlite3.connect(self.folder / "catalog.sqlite")) as catalog:
+        with closing(sqlite3.connect(self.folder / "catalog.sqlite")) as catalog, catalog:
             return catalog.execute(sql).fetchall()
 
     def create(self, name: str, types: dict[str, Json], clauses: str = "") -> "Table":

@@ -228,7 +228,10 @@ class Storage:
         state, stored = choice(version["content"])
         if state != "stored":
             raise Refused(f"{name}@{version['number']} is {state}, so storage has no rows for it")
-        fields = records["schema"][version["dataset"], version["schema"]]["schema"]["fields"]
+        record = records["schema"][version["dataset"], version["schema"]]["schema"]
+        if record.get("raw") is not None:
+            raise Refused(f"{name} is a raw dataset, and this reader parses no files")
+        fields = record["fields"]
         schema = pa.schema([arrow_field(field) for field in fields])
 
         limits = self.row_limits(records, version)

@@ -1,5 +1,6 @@
 """The independent reader passes, and the runner catches readers that are wrong."""
 
+import json
 import sys
 import uuid
 from decimal import Decimal
@@ -75,6 +76,14 @@ def test_the_independent_reader_passes(capsys: pytest.CaptureFixture[str]) -> No
 def test_the_independent_reader_does_not_show_an_announced_version_as_empty() -> None:
     with pytest.raises(Refused, match="announced"):
         Storage(LAKES / "history" / "storage").read("main.totals")
+
+
+def test_the_independent_reader_reads_the_workplace_but_for_its_raw_datasets() -> None:
+    storage = Storage(LAKES / "workplace" / "storage")
+    for case in json.loads((LAKES / "workplace" / "rows.json").read_bytes())["cases"]:
+        compare(storage.read(case["dataset"]), case["columns"], case["rows"])
+    with pytest.raises(Refused, match="raw"):
+        storage.read("main.prices")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""How each golden lake is written, and what it must hold."""
