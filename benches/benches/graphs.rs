@@ -17,8 +17,8 @@ async fn define(lake: &Lake, place: usize, input: DatasetName) -> Duration {
     let (started, mut transaction) = (Instant::now(), lake.begin().await.unwrap());
     let found = transaction.view().dataset(&input).await.unwrap();
     let schema = transaction.view().shape(&found).await.unwrap().as_ref().clone();
-    let columns = schema.fields.iter().map(|field| BoundColumn { field: field.clone(), used: true }).collect();
-    let (query, input) = (format!("FROM {input}"), Input { name: input, dataset: found.dataset.id, columns });
+    let columns = schema.fields.iter().map(|field| BoundColumn::new(field.clone(), true)).collect();
+    let (query, input) = (format!("FROM {input}"), Input::new(input, found.dataset.id, columns));
     transaction.derive(&name(place), Definition::sql(query, vec![input], schema), IfExists::Refuse).await.unwrap();
     transaction.commit().await.unwrap();
     started.elapsed()

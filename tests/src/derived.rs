@@ -100,7 +100,7 @@ async fn a_failure_leaves_no_rows_and_is_tried_again() {
     let engine = Arc::new(Hooked(async |_| {
         let rows = crate::commits::numbers(0..3000);
         let schema = Arc::new(depot_core::Schema::from_arrow(&rows.schema()).unwrap());
-        Some(Computed { schema, batches: futures::stream::iter([Ok(rows), Err("the cable broke".into())]).boxed() })
+        Some(Computed::new(schema, futures::stream::iter([Ok(rows), Err("the cable broke".into())]).boxed()))
     }));
     assert_eq!(kind(materialize(lake.lake.clone(), "d", engine).await), ErrorKind::Computation);
     let history = lake.lake.view().await.unwrap().history(&name("d")).await.unwrap();
@@ -128,7 +128,7 @@ async fn a_recomputation_that_differs_is_reported_and_raises_the_revision() {
     let upgraded = Arc::new(Hooked(async |_| {
         let rows = crate::commits::numbers([3]);
         let schema = Arc::new(depot_core::Schema::from_arrow(&rows.schema()).unwrap());
-        Some(Computed { schema, batches: futures::stream::iter([Ok(rows)]).boxed() })
+        Some(Computed::new(schema, futures::stream::iter([Ok(rows)]).boxed()))
     }));
     materialize(lake.lake.clone(), "d", upgraded).await.unwrap();
     assert_eq!(*revisions.lock().unwrap(), [1]);
@@ -323,7 +323,7 @@ pub async fn giving_rows_of(query: &str, lake: &TestLake) -> Arc<dyn depot_core:
 
         async fn compute(&self, _: &depot_core::Recipe) -> Result<Computed, depot_core::BoxError> {
             let schema = Arc::new(depot_core::Schema::from_arrow(&self.0[0].schema())?);
-            Ok(Computed { schema, batches: futures::stream::iter(self.0.clone()).map(Ok).boxed() })
+            Ok(Computed::new(schema, futures::stream::iter(self.0.clone()).map(Ok).boxed()))
         }
     }
     Arc::new(Fixed(depot_datafusion::Session::new(&lake.lake).sql(query).await.unwrap()))

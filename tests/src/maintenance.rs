@@ -14,11 +14,9 @@ on_both_catalogs! {
         lake.sql("CREATE TABLE auto (n INT); CREATE TABLE manual (n INT)").await;
         lake.sql("CREATE MATERIALIZED VIEW brief AS SELECT sum(n) FROM auto; CREATE MATERIALIZED VIEW d AS SELECT sum(n) FROM auto").await;
         lake.sql("SELECT * FROM brief, d").await;
-        let (mut manual, mut brief) = (Upkeep::default(), Upkeep::default());
-        (manual.manual_compaction, brief.evict_after_millis) = (true, Some(1000));
-        lake.lake.set_upkeep(&name("manual"), manual).await.unwrap();
-        lake.lake.set_upkeep(&name("brief"), brief).await.unwrap();
-        lake.sql(&"INSERT INTO auto VALUES (1); INSERT INTO manual VALUES (1);".repeat(9)).await;
+        lake.lake.set_upkeep(&name("manual"), |it| it.manual_compaction = true).await.unwrap();
+lake.lake.set_upkeep(&name("brief"), |it| it.evict_after_millis = Some(1000)).await.unwrap();
+lake.sql(&"INSERT INTO auto VALUES (1); INSERT INTO manual VALUES (1);".repeat(9)).await;
         lake.sql("SELECT * FROM brief, d").await;
         lake.retain_last("manual", 2).await;
         lake.advance(Duration::from_secs(2));

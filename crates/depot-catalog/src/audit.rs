@@ -23,6 +23,7 @@ pub struct AuditEvent {
 }
 
 impl AuditEvent {
+    #[doc(hidden)]
     pub fn new(time: Timestamp, actor: &str, action: &str, detail: String) -> Self {
         let (actor, action) = (actor.to_owned(), action.to_owned());
         Self { time, actor, action, dataset: None, version: None, commit: None, detail }

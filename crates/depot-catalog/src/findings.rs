@@ -40,7 +40,11 @@ impl Txn {
     /// Forgets all about some datasets, and all that compares one dataset with others.
     pub(crate) fn erase_findings(&mut self, datasets: &[DatasetId]) {
         let ids = Value::Ints(datasets.iter().map(|id| id.0).collect());
-        self.write(sql!("DELETE FROM depot_findings WHERE kind = 'related' OR dataset = ANY($1)", ids));
+        self.write(sql!(
+            "DELETE FROM depot_findings WHERE kind = $1 OR dataset = ANY($2)",
+            depot_format::RELATED_FINDING,
+            ids
+        ));
     }
 
     /// Whether a finding is of a version that is gone. With `forget`, those are deleted instead.

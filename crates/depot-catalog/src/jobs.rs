@@ -26,6 +26,7 @@ pub struct Job {
 }
 
 impl Job {
+    #[doc(hidden)]
     pub fn new(task: &str, user: &str, started: Timestamp) -> Self {
         let (task, user) = (task.to_owned(), user.to_owned());
         Self {

@@ -1,7 +1,7 @@
 //! Depot's SQL catalog: one set of statements over SQLite and PostgreSQL.
 //!
-//! It stores and finds records, and decides nothing about them. This crate is internal: depend on
-//! `depot-core`.
+//! It stores and finds records, whose rules are in `depot-core`, and has the small runtime on which a process does
+//! its catalog and storage work. This crate is internal: depend on `depot-core`.
 
 mod ahead;
 mod apply;

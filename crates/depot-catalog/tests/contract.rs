@@ -204,21 +204,10 @@ async fn names_and_versions_are_found_as_of_a_commit(location: Location) {
 async fn dependents_follow_the_current_transformation(location: Location) {
     let catalog = create(&location).await;
     let define = |id, input, frozen: bool| {
-        let inputs = vec![Input { name: "x".parse().unwrap(), dataset: DatasetId(input), columns: Vec::new() }];
+        let inputs = vec![Input::new("x".parse().unwrap(), DatasetId(input), Vec::new())];
         let (id, mut reader) = (TransformationId(id), dataset(5));
         (reader.transformation, reader.frozen) = (Some(id), frozen.then(String::new));
-        let it = Transformation {
-            blueprint: None,
-            dataset: reader.id,
-            id,
-            language: Language::Sql,
-            traits: Default::default(),
-            packages: Default::default(),
-            source: String::new(),
-            inputs,
-            output: None,
-            volatile: false,
-        };
+        let it = Transformation::new(reader.id, id, Language::Sql, "", inputs);
         [Record::Dataset(reader), Record::Transformation(Arc::new(it))].map(Change::Put)
     };
     let count = async |input| {

@@ -36,6 +36,7 @@ impl Lake {
 impl View {
     /// The next few versions after one that an earlier view found, oldest first and without those that have been
     /// collected. With none, that one is still the newest.
+    #[doc(hidden)]
     pub async fn versions_after(&self, last: &DatasetVersion) -> Result<Vec<DatasetVersion>> {
         let (mut txn, mut above, head) = (self.connect().await?, last.version.number, self.head().commit);
         let mut finder = self.finder(&mut txn);

@@ -72,9 +72,7 @@ impl Snapshot {
             let before = earlier.as_ref().map_or(&[][..], Snapshot::files);
             let mut delta = Delta::between(&this.view, before, this.files()).await?;
             if earlier.as_ref().is_some_and(|earlier| this.schema().can_read(earlier.schema())) {
-                let is_derived = this.version().version.transformation.is_some();
-                let sameness = if is_derived { Sameness::Values } else { Sameness::IdAndValues };
-                delta.cancel(&this.view, [&this.schema().relaxed(); 2], sameness).await?;
+                delta.cancel_unchanged(&this.view, &this).await?;
             }
             for (side, rows) in [(earlier.as_ref(), &delta.removed), (Some(&this), &delta.added)] {
                 if let Some(side) = side.filter(|side| !rows.is_empty() && !shown.can_read(side.schema())) {

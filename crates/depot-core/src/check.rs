@@ -1,6 +1,6 @@
 //! Verifying a lake: the catalog against itself, and against storage. Nothing is changed.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use depot_catalog::{LakeState, Txn};
 use depot_format::checksum::{BLOCK, Table};
@@ -200,7 +200,8 @@ async fn check_log(lake: &Lake, state: LakeState) -> Result<()> {
     Ok(())
 }
 
-/// Reads a scope's segments, and if nothing waits to be published, compares them with the catalog.
+/// Reads a scope's segments. If they are a dataset's, and nothing waits to be published, it compares them with the
+/// catalog.
 async fn check_scope(lake: &Lake, scope: Scope) -> Result<()> {
     let mut txn = lake.shared.catalog.snapshot().await?;
     let (state, chain) = (txn.state().await?, txn.chain(scope).await?);
@@ -236,8 +237,7 @@ async fn check_records(view: &View, dataset: &Dataset, report: &mut CheckReport)
     let places: Vec<_> = visible.iter().map(|it| (it.number, it.branch)).collect();
     let mut entries = txn.entries_of(dataset.id).await?;
     entries.retain(|entry| covers_any(entry, &places));
-    let ids: Vec<FileId> = entries.iter().map(|entry| entry.file).collect::<BTreeSet<_>>().into_iter().collect();
-    let files: BTreeMap<FileId, DataFile> = txn.files(&ids).await?.into_iter().map(|file| (file.id, file)).collect();
+    let files = crate::compact::files_of(&mut txn, &entries).await?;
     drop(txn);
 
     for entry in entries.iter().filter(|entry| files.get(&entry.file).is_none_or(|file| file.stats.rows < entry.rows)) {

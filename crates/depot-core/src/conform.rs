@@ -303,19 +303,15 @@ pub fn float_digits(floats: &ArrayRef) -> ArrayRef {
 
 /// The usual text of the 16 bytes of a UUID.
 pub fn uuid_text(bytes: &[u8]) -> String {
-    let digits =
-        |(place, byte): (usize, &u8)| format!("{}{byte:02x}", if [4, 6, 8, 10].contains(&place) { "-" } else { "" });
-    bytes.iter().enumerate().map(digits).collect()
+    uuid::Uuid::from_slice(bytes).map_or_else(|_| hex::encode(bytes), |it| it.to_string())
 }
 
 /// Text that is no UUID becomes NULL, which the caller reports.
 fn parse_uuids(text: &ArrayRef) -> Result<ArrayRef> {
     let mut uuids = FixedSizeBinaryBuilder::with_capacity(text.len(), 16);
     for text in text.as_string::<i32>() {
-        let digits = text.map(|text| text.replace('-', ""));
-        let digits = digits.filter(|digits| digits.len() == 32 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        match digits.and_then(|digits| u128::from_str_radix(&digits, 16).ok()) {
-            Some(bits) => uuids.append_value(bits.to_be_bytes())?,
+        match text.and_then(|text| uuid::Uuid::try_parse(text).ok()) {
+            Some(uuid) => uuids.append_value(uuid.as_bytes())?,
             None => uuids.append_null(),
         }
     }

@@ -105,11 +105,18 @@ pub(crate) async fn relocate(rows: &Rows, then: &Snapshot, now: &Snapshot) -> Re
 }
 
 impl Delta {
+    /// Cancels the rows that have only moved on their way to `after`. Those of a derived version have no lasting ids.
+    pub async fn cancel_unchanged(&mut self, view: &View, after: &Snapshot) -> Result<()> {
+        let is_derived = after.version().version.transformation.is_some();
+        let sameness = if is_derived { Sameness::Values } else { Sameness::IdAndValues };
+        self.cancel(view, [&after.schema().relaxed(); 2], sameness).await
+    }
+
     /// The rows in which two versions of a table differ by more than their place.
     pub async fn net(view: &View, before: &Snapshot, after: &Snapshot) -> Result<Self> {
         let mut delta = Self::between(view, before.files(), after.files()).await?;
         if after.schema().can_read(before.schema()) {
-            delta.cancel(view, [&after.schema().relaxed(); 2], Sameness::IdAndValues).await?;
+            delta.cancel_unchanged(view, after).await?;
         }
         Ok(delta)
     }

@@ -48,6 +48,28 @@ pub enum ErrorKind {
     OverQuota,
 }
 
+impl ErrorKind {
+    /// The word for it in the answers of the service.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NotFound => "NotFound",
+            Self::Collected => "Collected",
+            Self::AlreadyExists => "AlreadyExists",
+            Self::Invalid => "Invalid",
+            Self::Conflict => "Conflict",
+            Self::LeaseLapsed => "LeaseLapsed",
+            Self::Unavailable => "Unavailable",
+            Self::UnknownOutcome => "UnknownOutcome",
+            Self::Damaged => "Damaged",
+            Self::Unsupported => "Unsupported",
+            Self::Computation => "Computation",
+            Self::Unauthenticated => "Unauthenticated",
+            Self::Forbidden => "Forbidden",
+            Self::OverQuota => "OverQuota",
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Cause {
     #[error(transparent)]
@@ -260,7 +282,17 @@ impl Error {
             C::UnknownOutcome(_) => ErrorKind::UnknownOutcome,
             C::Moved(_) | C::Conflict { .. } | C::MergeConflict { .. } => ErrorKind::Conflict,
             C::Computation { .. } => ErrorKind::Computation,
-            _ => ErrorKind::Invalid,
+            C::Parquet(parquet::errors::ParquetError::External(source))
+                if source.is::<tokio::task::JoinError>() || source.is::<CatalogError>() =>
+            {
+                ErrorKind::Unavailable
+            }
+            C::Format(_) | C::Arrow(_) | C::Parquet(_) | C::Location(_) | C::CatalogSound(_) => ErrorKind::Invalid,
+            C::ReadOnly | C::Closed | C::NamespaceInUse { .. } | C::NamespaceReserved(_) => ErrorKind::Invalid,
+            C::Violation(_) | C::RepeatedKey(_) | C::Expression { .. } | C::Column { .. } => ErrorKind::Invalid,
+            C::IsDerived(_) | C::IsRaw(_) | C::NotDerived(_) | C::IsVirtual(_) | C::Volatile(_) => ErrorKind::Invalid,
+            C::LabelAmbiguous { .. } | C::NotStored(_) | C::Cycle(_) | C::InUse { .. } => ErrorKind::Invalid,
+            C::Refused(_) => ErrorKind::Invalid,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use depot_format::{Field, FieldIds, Schema, Timestamp};
 
@@ -27,6 +27,11 @@ impl Lake {
         *self.shared.evaluator.lock() = Some(evaluator);
     }
 
+    #[doc(hidden)]
+    pub fn set_default_evaluator(&self, evaluator: Arc<dyn Evaluator>) {
+        self.shared.evaluator.lock().get_or_insert(evaluator);
+    }
+
     pub(crate) fn compile<T>(
         &self,
         sql: &str,
@@ -38,8 +43,14 @@ impl Lake {
     }
 }
 
-pub(crate) fn evaluated<T>(sql: &str, outcome: Result<T, BoxError>) -> Result<T> {
+fn evaluated<T>(sql: &str, outcome: Result<T, BoxError>) -> Result<T> {
     Ok(outcome.map_err(|source| Cause::Expression { sql: sql.to_owned(), source })?)
+}
+
+/// The outcome of a condition for each row.
+pub(crate) fn test_rows(sql: &str, condition: &Compiled, rows: &RecordBatch) -> Result<BooleanArray> {
+    let outcome = evaluated(sql, condition(rows))?;
+    evaluated(sql, outcome.as_boolean_opt().cloned().ok_or_else(|| "it is not a condition".into()))
 }
 
 /// The default of one column.

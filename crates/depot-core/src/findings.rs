@@ -64,6 +64,7 @@ pub(crate) async fn expire(shared: &Shared) -> Result<()> {
 
 impl Snapshot {
     /// About this many of its rows, in short runs that are spread evenly over it.
+    #[doc(hidden)]
     pub async fn sample(&self, rows: u64) -> Result<Snapshot> {
         let (stride, mut passed, mut chosen) = (self.rows() / rows.div_ceil(RUN).max(1), 0, Vec::new());
         if stride <= RUN {

@@ -160,6 +160,7 @@ impl Lake {
 
     /// The same handle, which says that a file is at `prefix` and its path from the storage root.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_root_shown_as(&self, prefix: &str) -> Self {
         Self { shown_root: Some(prefix.into()), ..self.clone() }
     }

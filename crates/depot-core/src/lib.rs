@@ -32,6 +32,7 @@ mod branch;
 mod cache;
 mod changes;
 mod check;
+mod claims;
 mod commit;
 mod compact;
 mod conform;
@@ -61,6 +62,7 @@ mod references;
 mod rows;
 mod scratch;
 mod select;
+mod served;
 mod snapshot;
 mod sorter;
 mod storage;
@@ -74,20 +76,23 @@ pub use bell::Commits;
 pub use changes::{ChangedRows, ColumnChange, Diff, RowChange};
 pub use check::{CheckReport, Problem};
 pub use compact::{CompactOptions, Compacted};
+#[doc(hidden)]
 pub use conform::{convert, evolve, fit_rows, float_digits, uuid_text};
 pub use depot_catalog::allow_blocking;
 pub use depot_catalog::{AuditEvent, Job};
 #[doc(hidden)]
 pub use depot_catalog::{CatalogError, Interceptor, Moment};
-#[doc(hidden)]
-pub use depot_format::quote_identifier;
 pub use depot_format::{
     BlueprintRecord, BoundColumn, Branch, BranchId, ColumnStats, CommitId, Comparison, Compression, Constraint,
     Content, Dataset, DatasetId, DatasetKind, DatasetName, Erasure, Field, FieldId, FieldIds, FileStats, FormatError,
     Grant, Input, Language, MAIN_BRANCH, MessageFormat, Namespace, OPERATOR, Owner, OwnerKind, PartitionField,
     PartitionValue, Pin, Predicate, Quota, Raw, Retention, Role, Scalar, Schema, SchemaId, SettingInfo, Settings,
     Sharing, SortField, SourceFile, Stamp, Stored, Stream, Strength, Timestamp, Topic, Traits, Transform,
-    Transformation, TransformationId, Type, Upkeep, Version, VersionNumber, Window, check_label, units,
+    Transformation, TransformationId, Type, Upkeep, Version, VersionNumber, Window, units,
+};
+#[doc(hidden)]
+pub use depot_format::{
+    RELATED_FINDING, RESERVED_NAMESPACES, RESERVED_PREFIX, check_label, quote_identifier, quote_literal,
 };
 pub use erase::{EraseOptions, Erased};
 pub use error::{BoxError, Error, ErrorKind, Result, describe};
@@ -103,12 +108,15 @@ pub use materialize::{
     Scheduler, Worker,
 };
 pub use options::{Event, Options};
-pub use outside::{Cache, ServedFile};
+#[doc(hidden)]
+pub use outside::Cache;
 pub use owners::{AccessToken, AuditFilter, Charge, Right, Rights, Transfer, Usage};
 pub use raw::{RawFile, RawFiles};
 pub use read::FileReader;
 pub use recover::Recovery;
 pub use select::{At, DatasetVersion, Selector};
+#[doc(hidden)]
+pub use served::ServedFile;
 pub use snapshot::{Snapshot, SnapshotFile};
 #[doc(hidden)]
 pub use storage::connect as connect_bucket;

@@ -1,16 +1,13 @@
 //! What engines that read files by themselves need of a lake.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use depot_format::{CommitId, DatasetId, DatasetKind, FieldIds, Folder, ObjectKey, Schema, Timestamp, VersionNumber};
+use depot_format::{FieldIds, Folder, ObjectKey, Schema, Timestamp};
 use futures::TryStreamExt;
 
 use crate::error::Cause;
 use crate::lake::Shared;
-use crate::owners::Right;
 use crate::rows::{range, read_at};
 use crate::write::object::{ObjectWriter, PendingObject};
 use crate::{DatasetVersion, Engine, Result, Snapshot, SnapshotFile, View, fit_rows};
@@ -31,6 +28,7 @@ pub struct Cache {
 
 impl View {
     /// The files of a version, all in storage. It is computed if need be.
+    #[doc(hidden)]
     pub async fn snapshot_in_storage(&self, version: &DatasetVersion, engine: Arc<dyn Engine>) -> Result<Snapshot> {
         version.refuse_raw()?;
         if version.version.transformation.is_some() && !version.is_virtual() {
@@ -39,6 +37,7 @@ impl View {
         self.snapshot(version).await?.published().await
     }
 
+    #[doc(hidden)]
     pub fn cache(&self) -> Cache {
         let period = self.lake().now().0.unsigned_abs() / PERIOD.as_micros() as u64;
         Cache { view: self.clone(), prefix: format!("cache/{}-{period}-", self.shared().id) }
@@ -51,11 +50,13 @@ impl Snapshot {
     }
 
     /// Whether a file was written with this version's schema, and so has its columns in their order.
+    #[doc(hidden)]
     pub fn has_schema_of(&self, file: &SnapshotFile) -> bool {
         self.schema_id == Some(file.file.schema)
     }
 
     /// The fields of a file in storage, with the names and types that it has for them.
+    #[doc(hidden)]
     pub async fn stored_schema(&self, file: &SnapshotFile) -> Result<Schema> {
         let mut schema = self.reader(file).stored_schema().await?;
         schema.fields.retain(|field| field.id != depot_format::FieldId::ROW_ID);
@@ -65,6 +66,7 @@ impl Snapshot {
 
 impl SnapshotFile {
     /// Text that is the same for two files of a lake only if the same rows of the same file count.
+    #[doc(hidden)]
     pub fn fingerprint(&self) -> String {
         self.deletes
             .iter()
@@ -72,98 +74,29 @@ impl SnapshotFile {
     }
 
     /// Whether every row in the file counts.
+    #[doc(hidden)]
     pub fn is_whole(&self) -> bool {
         self.live_rows() == self.stats().rows
     }
 }
 
-/// The bytes of one object, for an engine that reaches storage through a service.
-#[derive(Debug, Clone)]
-pub struct ServedFile {
-    view: View,
-    key: ObjectKey,
-    size: u64,
-}
-
-impl ServedFile {
-    pub fn size(&self) -> u64 {
-        self.size
-    }
-
-    /// The bytes as they are stored, which the reader's engine does not verify.
-    pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        Ok(self.view.shared().storage.get_ranges(&self.key, vec![range]).await?.pop().unwrap_or_default())
-    }
-}
-
-impl View {
-    /// A file by its path from the storage root, if it is of a version of this dataset that the user may read.
-    pub async fn served_file(&self, dataset: DatasetId, path: &str) -> Result<ServedFile> {
-        let key = ObjectKey::try_from(path.to_owned()).map_err(|_| Cause::NoFile)?;
-        if !self.may_serve(dataset, &key).await? {
-            return Err(Cause::NoFile.into());
-        }
-        match self.shared().storage.size(&key).await {
-            Err(error) if matches!(error.cause(), Cause::FileMissing(_)) => Err(Cause::NoFile.into()),
-            size => Ok(ServedFile { view: self.clone(), key, size: size? }),
-        }
-    }
-
-    async fn may_serve(&self, id: DatasetId, key: &ObjectKey) -> Result<bool> {
-        let (rights, mut txn) = (self.rights().await?, self.connect().await?);
-        let Some(row) = txn.dataset(id).await?.filter(|row| rights.over(&row.dataset) >= Right::Read) else {
-            return Ok(false);
-        };
-        let is_source = row.dataset.kind != DatasetKind::Derived;
-        let numbers = match (scope_of(key), txn.file_at(key).await?) {
-            (Some(scope), _) if scope.dataset == id && scope.erased == row.dataset.erased.unwrap_or_default() => {
-                vec![scope.number]
-            }
-            (None, Some(file)) => match txn.entries_naming(&[file.id]).await? {
-                // Compaction has replaced it, and a reader may still be on its way through the old files. One that
-                // was replaced by an erasure, or before it, may have the erased rows.
-                entries if entries.is_empty() => {
-                    let is_clean = txn.released_by(file.id).await? > row.dataset.erased;
-                    return Ok(is_source
-                        && is_clean
-                        && txn.schema(file.schema).await?.is_some_and(|it| it.dataset == id));
-                }
-                entries => entries.iter().filter(|entry| entry.dataset == id).map(|entry| entry.from).collect(),
-            },
-            _ => Vec::new(),
-        };
-        if is_source {
-            return Ok(!numbers.is_empty());
-        }
-        let versions = txn.versions_numbered(id, &numbers).await?;
-        Ok(!self.finder(&mut txn).readable(&row.dataset, versions).await?.is_empty())
-    }
-}
-
-/// What the name of a file from [`Cache::of`] says.
-struct Scope {
-    dataset: DatasetId,
-    number: VersionNumber,
-    /// The last erasure of the dataset when the file was made.
-    erased: CommitId,
-}
-
-fn scope_of(key: &ObjectKey) -> Option<Scope> {
-    let mut parts = key.as_str().strip_prefix("cache/")?.split('-').skip(2);
-    let dataset = DatasetId(parts.next()?.strip_prefix('s')?.parse().ok()?);
-    let mut next = || parts.next()?.parse().ok();
-    Some(Scope { dataset, number: VersionNumber(next()?), erased: CommitId(next()?) })
-}
-
 impl Cache {
-    /// The part for one version. Where files are [served](View::served_file), their names say who may have them.
+    /// The part for one version. Where files are served, their names say who may have them.
     #[must_use]
     pub fn of(&self, found: &DatasetVersion) -> Self {
+        self.scoped(found, false)
+    }
+
+    /// The same for files that show what this user may see besides that version, such as its history.
+    #[must_use]
+    pub fn personal(&self, found: &DatasetVersion) -> Self {
+        self.scoped(found, true)
+    }
+
+    fn scoped(&self, found: &DatasetVersion, is_personal: bool) -> Self {
         let mut cache = Self { view: self.view.clone(), prefix: self.prefix.split_inclusive('-').take(2).collect() };
         if self.view.lake().shown_root.is_some() {
-            // Whoever may read one version of a table may read them all.
-            let number = found.version.transformation.map_or(VersionNumber(0), |_| found.version.number);
-            cache.prefix += &format!("s{}-{number}-{}-", found.dataset.id, found.dataset.erased.unwrap_or_default());
+            cache.prefix += &crate::served::scope_text(&self.view, found, is_personal);
         }
         cache
     }

@@ -1,6 +1,6 @@
 //! From a lake's location to its catalog and its storage.
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use depot_catalog::{Access, Catalog, CatalogError, LakeState, Location, PostgresUrl};
@@ -8,7 +8,36 @@ use depot_catalog::{Access, Catalog, CatalogError, LakeState, Location, Postgres
 use crate::error::Cause;
 use crate::publish::log;
 use crate::storage::{Root, Storage, absolute, make_folder};
-use crate::{Error, Options, Result};
+use crate::{Error, Lake, Options, Result};
+
+impl Lake {
+    /// Refuses a place for output that is in the lake's storage, or is a file of its catalog, through links too.
+    #[doc(hidden)]
+    pub fn refuse_inside(&self, path: &Path) -> Result<()> {
+        let path = resolved(path);
+        if matches!(&self.shared.storage.root, Root::Folder(root) if path.starts_with(resolved(root))) {
+            return Err(Cause::Refused("it is inside the lake's storage".into()).into());
+        }
+        let is_beside = self.shared.place.folder.as_deref().is_some_and(|it| path.parent() == Some(&resolved(it)));
+        if is_beside && path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("catalog.")) {
+            return Err(Cause::Refused("it is a file of the lake's catalog".into()).into());
+        }
+        Ok(())
+    }
+}
+
+/// Where a path leads, though its last parts may not exist yet.
+fn resolved(path: &Path) -> PathBuf {
+    let mut real = PathBuf::new();
+    for part in std::path::absolute(path).as_deref().unwrap_or(path).components() {
+        match part {
+            Component::ParentDir => drop(real.pop()),
+            part => real.push(part),
+        }
+        real = real.canonicalize().unwrap_or(real);
+    }
+    real
+}
 
 /// Where a lake is.
 #[derive(Debug)]

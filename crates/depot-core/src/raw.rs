@@ -27,6 +27,7 @@ pub struct RawFile {
     pub size: u64,
     pub sha256: [u8; 32],
     /// How it is read as a table, by the names of the flags of `depot ingest`.
+    #[doc(hidden)]
     pub reading: BTreeMap<String, String>,
     pub(crate) chunks: Vec<Hash>,
     pub(crate) place: RowPlace,
@@ -55,6 +56,7 @@ fn malformed(version: &DatasetVersion) -> Error {
 
 impl DatasetVersion {
     /// For what works on stored rows, which those of a raw version are not.
+    #[doc(hidden)]
     pub fn refuse_raw(&self) -> Result<()> {
         if self.dataset.kind == DatasetKind::Raw { Err(Cause::IsRaw(self.dataset.name.clone()).into()) } else { Ok(()) }
     }
@@ -116,6 +118,7 @@ impl RawFiles {
     }
 
     #[must_use]
+    #[doc(hidden)]
     pub fn filtered(mut self, keeps: impl FnMut(&RawFile) -> bool) -> Self {
         self.files.retain(keeps);
         self
@@ -127,6 +130,7 @@ impl RawFiles {
     }
 
     /// Some of the items that [`RawFiles::read`] gives for a file.
+    #[doc(hidden)]
     pub fn read_part(&self, file: &RawFile, items: Range<usize>) -> BoxStream<'static, Result<Bytes>> {
         self.read_chunks(file.chunks.iter().take(items.end).skip(items.start))
     }

@@ -42,7 +42,6 @@ impl Lake {
     pub async fn create_with(location: &str, options: Options) -> Result<Self> {
         let (place, environment) = (Place::parse(location)?, Environment::new(&options));
         options.require_operator("make a lake")?;
-        let owner = depot_format::OPERATOR.to_owned();
         let storage = place.storage(options.storage.as_deref(), &options)?;
         let exists = || Error::from(Cause::LakeExists(place.to_string()));
         let occupied = || Error::from(Cause::CatalogLost(storage.root.to_string()));
@@ -63,7 +62,7 @@ impl Lake {
             .await
             .map_err(|it| if matches!(it, CatalogError::Exists) { exists() } else { it.into() })?;
 
-        let change = Change::Put(Record::Namespace(Namespace { name: DEFAULT_NAMESPACE.to_owned(), owner }));
+        let change = Change::Put(Record::Namespace(Namespace::new(DEFAULT_NAMESPACE, depot_format::OPERATOR)));
         let segment = write_segment(&storage, &state, &environment, Scope(0), change.clone()).await?;
         let chain = Chain { scope: Scope(0), segments: vec![segment] };
         txn.apply(&[change], state.head)?;

@@ -30,27 +30,51 @@ impl Lake {
     /// Sets which versions a dataset retains.
     pub async fn retain(&self, name: &DatasetName, retention: Retention) -> Result<()> {
         self.line.refuse_unless_main("set retention")?;
-        self.set_policy(SetPolicy { name: name.clone(), retention: Some(retention), upkeep: None, references: None })
-            .await
+        self.set_policy(name, move |dataset| {
+            dataset.retention = retention;
+            Ok(())
+        })
+        .await
+        .map(drop)
     }
 
     /// Sets whether the retention of a derived dataset holds its inputs.
     pub async fn set_references(&self, name: &DatasetName, references: Strength) -> Result<()> {
-        self.set_policy(SetPolicy { name: name.clone(), retention: None, upkeep: None, references: Some(references) })
-            .await
+        self.set_policy(name, move |dataset| {
+            if dataset.kind != DatasetKind::Derived {
+                return Err(Cause::NotDerived(dataset.name.clone()).into());
+            }
+            dataset.references = references;
+            Ok(())
+        })
+        .await
+        .map(drop)
     }
 
-    /// Sets how maintenance treats a dataset.
-    pub async fn set_upkeep(&self, name: &DatasetName, upkeep: Upkeep) -> Result<()> {
+    /// Changes how maintenance treats a dataset, and gives the result. `change` may be called more than once, last
+    /// under the commit lock, so what it leaves alone keeps the changes of others.
+    pub async fn set_upkeep(
+        &self,
+        name: &DatasetName,
+        change: impl Fn(&mut Upkeep) + Send + Sync + 'static,
+    ) -> Result<Upkeep> {
         self.line.refuse_unless_main("set a policy")?;
-        self.set_policy(SetPolicy { name: name.clone(), upkeep: Some(upkeep), retention: None, references: None }).await
+        let changed = self.set_policy(name, move |dataset| {
+            change(&mut dataset.upkeep);
+            Ok(())
+        });
+        Ok(changed.await?.upkeep)
     }
 
-    async fn set_policy(&self, policy: SetPolicy) -> Result<()> {
-        let view = self.view().await?;
-        let before = view.dataset(&policy.name).await?.dataset;
+    async fn set_policy(
+        &self,
+        name: &DatasetName,
+        change: impl Fn(&mut Dataset) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Dataset> {
+        let (view, policy) = (self.view().await?, SetPolicy { name: name.clone(), change: Box::new(change) });
+        let before = view.dataset(name).await?.dataset;
         view.rights().await?.require(Right::Own, &before, "set the policy of")?;
-        self.require_room_to_hold(&before.owner, &new_holds(Some(&before), &policy.applied_to(&before), &[])).await?;
+        self.require_room_to_hold(&before.owner, &new_holds(Some(&before), &policy.applied_to(&before)?, &[])).await?;
         self.commit(policy).await
     }
 
@@ -102,7 +126,7 @@ impl Operation for AddPin {
             Some(pin) if pin.strength == self.strength => return Ok(pin),
             _ => {}
         }
-        let pin = Pin { dataset, holder, label, version, strength: self.strength, created: staging.stamp };
+        let pin = Pin::new((dataset, version), holder, label, self.strength, staging.stamp);
         staging.adds_reference();
         staging.audit("pin", Some((&self.version.dataset, Some(version))), || {
             format!("{:?}, {}", pin.label, pin.strength)
@@ -134,46 +158,45 @@ impl Operation for RemovePin {
     }
 }
 
+type PolicyChange = Box<dyn Fn(&mut Dataset) -> Result<()> + Send + Sync>;
+
 struct SetPolicy {
     name: DatasetName,
-    retention: Option<Retention>,
-    upkeep: Option<Upkeep>,
-    references: Option<Strength>,
+    change: PolicyChange,
 }
 
 impl SetPolicy {
-    fn applied_to(&self, before: &Dataset) -> Dataset {
+    fn applied_to(&self, before: &Dataset) -> Result<Dataset> {
         let mut dataset = before.clone();
-        dataset.retention = self.retention.unwrap_or(before.retention);
-        dataset.references = self.references.unwrap_or(before.references);
-        dataset.upkeep = self.upkeep.unwrap_or(before.upkeep);
-        dataset
+        (self.change)(&mut dataset).map(|()| dataset)
     }
 }
 
 #[async_trait]
 impl Operation for SetPolicy {
-    type Output = ();
+    type Output = Dataset;
 
-    async fn stage(&self, staging: &mut Staging<'_>) -> Result<()> {
+    async fn stage(&self, staging: &mut Staging<'_>) -> Result<Dataset> {
         let before = staging.finder().dataset(&self.name).await?.dataset;
-        if self.references.is_some() && before.kind != DatasetKind::Derived {
-            return Err(Cause::NotDerived(self.name.clone()).into());
-        }
         staging.rights().await?.require(Right::Own, &before, "set the policy of")?;
-        let dataset = self.applied_to(&before);
-        if dataset.is_virtual && dataset.upkeep.max_staleness_millis.is_some() {
-            let name = &self.name;
-            return Err(Cause::Refused(format!("{name} is virtual, and a schedule would store it")).into());
-        }
+        let dataset = self.applied_to(&before)?;
+        refuse_scheduled_virtual(&dataset)?;
         if dataset != before {
             let detail = || format!("policy: retention {}, {} references", dataset.retention, dataset.references);
             staging.audit("change", Some((&dataset, None)), detail);
             staging.adds_reference();
-            staging.put(Record::Dataset(dataset));
+            staging.put(Record::Dataset(dataset.clone()));
         }
-        Ok(())
+        Ok(dataset)
     }
+}
+
+pub(crate) fn refuse_scheduled_virtual(dataset: &Dataset) -> Result<()> {
+    if dataset.is_virtual && dataset.upkeep.max_staleness_millis.is_some() {
+        let problem = format!("{} cannot be virtual and have a schedule, which stores its versions", dataset.name);
+        return Err(Cause::Refused(problem).into());
+    }
+    Ok(())
 }
 
 struct Configure {

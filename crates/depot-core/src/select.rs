@@ -78,6 +78,7 @@ impl DatasetVersion {
     }
 
     /// Whether it is what an open transaction has made of the dataset. Its number is then only a guess.
+    #[doc(hidden)]
     pub fn is_pending(&self) -> bool {
         matches!(self.origin, Origin::Pending(_))
     }

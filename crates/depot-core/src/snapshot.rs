@@ -130,6 +130,7 @@ pub(crate) type Listed = (DatasetVersion, Arc<[SnapshotFile]>);
 
 impl View {
     /// The files of a version, or `None` if it is derived and not stored.
+    #[doc(hidden)]
     pub async fn stored_snapshot(&self, version: &DatasetVersion) -> Result<Option<Snapshot>> {
         if version.is_pending() {
             return Box::pin(self.pending_snapshot(version)).await;
@@ -257,6 +258,7 @@ impl Snapshot {
 
     /// The same files, read with the names and types that `schema` gives to their field ids.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_schema(self, schema: Arc<Schema>) -> Self {
         if schema.fields == self.schema.fields { self } else { Self { schema, schema_id: None, ..self } }
     }
@@ -301,6 +303,7 @@ impl Snapshot {
     }
 
     /// The same version with every file in storage, for an engine that reads files by itself.
+    #[doc(hidden)]
     pub async fn published(self) -> Result<Snapshot> {
         if self.files.iter().flat_map(SnapshotFile::with_deletes).all(|file| file.inlined.is_none()) {
             return Ok(self);

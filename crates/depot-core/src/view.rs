@@ -122,6 +122,7 @@ impl View {
 
     /// The same commit, without the changes of any open transaction.
     #[must_use]
+    #[doc(hidden)]
     pub fn committed(&self) -> View {
         Self(self.0.clone(), None)
     }
@@ -252,6 +253,7 @@ impl View {
 
     /// The schema that a dataset has for those who define on it or write to it. That of a Python transformation is
     /// the last that is known, and may have no columns.
+    #[doc(hidden)]
     pub async fn shape(&self, listing: &Listing) -> Result<Arc<Schema>> {
         let id = match listing.dataset.transformation {
             Some(id) => {

@@ -33,6 +33,7 @@ impl Schema {
 
     /// The same schema, with NULL allowed in every column.
     #[must_use]
+    #[doc(hidden)]
     pub fn nullable(mut self) -> Self {
         self.fields.iter_mut().for_each(|field| field.nullable = true);
         self
@@ -50,6 +51,7 @@ impl Schema {
 
 impl Field {
     /// The field of a file that Depot wrote, with the ids and the nullability that it has there.
+    #[doc(hidden)]
     pub fn from_stored(stored: &ArrowField) -> Result<Self, FormatError> {
         let id = stored.metadata().get(FIELD_ID_KEY).and_then(|id| id.parse().ok());
         let id = FieldId(id.ok_or_else(|| FormatError::Malformed(format!("field {:?} has no id", stored.name())))?);

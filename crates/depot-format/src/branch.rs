@@ -24,6 +24,7 @@ pub struct Branch {
 }
 
 impl Branch {
+    #[doc(hidden)]
     pub fn new(id: BranchId, name: &str, owner: &str, fork: Stamp) -> Self {
         Self { id, name: name.to_owned(), owner: owner.to_owned(), fork, head: fork, dropped: None }
     }
@@ -58,6 +59,7 @@ pub struct Member {
 }
 
 impl Dataset {
+    #[doc(hidden)]
     pub fn standing(&self) -> Standing {
         let Self { name, references, transformation, frozen, dropped, comment, is_virtual, .. } = self.clone();
         Standing { name, references, transformation, frozen, dropped, comment, is_virtual }
@@ -65,6 +67,7 @@ impl Dataset {
 
     /// The same dataset, as another branch has it.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_standing(self, standing: Standing) -> Self {
         let Standing { name, references, transformation, frozen, dropped, comment, is_virtual } = standing;
         Self { name, references, transformation, frozen, dropped, comment, is_virtual, ..self }

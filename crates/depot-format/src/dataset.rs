@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::stats::is_default;
-use crate::units::format_duration;
+use crate::units::{format_duration, millis};
 use crate::{
     BranchId, CommitId, DatasetId, DatasetName, Field, FieldId, Schema, SchemaId, Sharing, Stamp, Stream, Timestamp,
     TransformationId, VersionNumber,
@@ -16,9 +16,17 @@ use crate::{
 
 /// A group of dataset names.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Namespace {
     pub name: String,
     pub owner: String,
+}
+
+impl Namespace {
+    #[doc(hidden)]
+    pub fn new(name: &str, owner: &str) -> Self {
+        Self { name: name.to_owned(), owner: owner.to_owned() }
+    }
 }
 
 /// Says which dataset a name meant during a run of commits.
@@ -84,10 +92,11 @@ pub struct Retention {
 impl Retention {
     /// Retains the `last` newest versions, and those that were the newest `within` this long.
     pub fn new(last: Option<u64>, within: Option<Duration>) -> Self {
-        Self { last, millis: within.map(|within| u64::try_from(within.as_millis()).unwrap_or(u64::MAX)) }
+        Self { last, millis: within.map(millis) }
     }
 
     /// Whether it retains a version that was `superseded` at that time, and has `newer` versions after it.
+    #[doc(hidden)]
     pub fn retains(&self, newer: u64, superseded: Timestamp, now: Timestamp) -> bool {
         *self == Self::default()
             || self.last.is_some_and(|last| newer < last)
@@ -116,7 +125,9 @@ pub struct Dataset {
     pub kind: DatasetKind,
     pub owner: String,
     pub created: Stamp,
+    #[doc(hidden)]
     pub last_version: VersionNumber,
+    #[doc(hidden)]
     pub last_field_id: FieldId,
     #[serde(default, skip_serializing_if = "is_default")]
     pub retention: Retention,
@@ -136,12 +147,15 @@ pub struct Dataset {
     pub upkeep: Upkeep,
     /// The last commit that moved rows of its versions to other files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[doc(hidden)]
     pub rewritten: Option<CommitId>,
     /// The last commit that erased rows from it, or from something that it is computed from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[doc(hidden)]
     pub erased: Option<CommitId>,
     /// What its deliveries have settled about the reading of its files, such as the order of day and month.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[doc(hidden)]
     pub reading: BTreeMap<String, String>,
     /// The pipeline that has a file for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -153,6 +167,7 @@ pub struct Dataset {
     pub licence: Option<String>,
     /// It began as a clone, so another dataset may have had its rows first.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(hidden)]
     pub cloned: bool,
     /// It is derived, and its versions are computed for each reader instead of being stored.
     #[serde(default, rename = "virtual", skip_serializing_if = "is_default")]
@@ -161,6 +176,7 @@ pub struct Dataset {
     pub stream: Option<Box<Stream>>,
     /// For each partition of its stream's topic, the offset of the first message that has not been taken.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[doc(hidden)]
     pub offsets: Vec<i64>,
 }
 
@@ -188,12 +204,13 @@ impl Upkeep {
     }
 
     pub fn set_max_staleness(&mut self, staleness: Option<Duration>) {
-        self.max_staleness_millis = staleness.map(|it| u64::try_from(it.as_millis()).unwrap_or(u64::MAX));
+        self.max_staleness_millis = staleness.map(millis);
     }
 }
 
 /// The audit of an erasure. It holds neither the values nor the condition, which has them too.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Erasure {
     pub stamp: Stamp,
     pub author: String,
@@ -211,8 +228,17 @@ pub struct Erasure {
     pub finished: Option<Timestamp>,
 }
 
+impl Erasure {
+    #[doc(hidden)]
+    pub fn new(stamp: Stamp, author: &str, name: DatasetName, rows: u64) -> Self {
+        let (columns, datasets, message, finished) = Default::default();
+        Self { stamp, author: author.to_owned(), name, columns, rows, datasets, message, finished }
+    }
+}
+
 impl Dataset {
     /// A dataset with no versions yet and the default policy of its kind.
+    #[doc(hidden)]
     pub fn new(id: DatasetId, name: DatasetName, kind: DatasetKind, owner: &str, created: Stamp) -> Self {
         Self {
             id,
@@ -297,6 +323,7 @@ pub struct Traits {
 
 /// The immutable definition of derived versions.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Transformation {
     pub dataset: DatasetId,
     pub id: TransformationId,
@@ -316,6 +343,14 @@ pub struct Transformation {
     /// What the source was composed from, if not written as it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blueprint: Option<BlueprintRecord>,
+}
+
+impl Transformation {
+    #[doc(hidden)]
+    pub fn new(dataset: DatasetId, id: TransformationId, language: Language, source: &str, inputs: Vec<Input>) -> Self {
+        let (output, volatile, traits, packages, blueprint) = Default::default();
+        Self { dataset, id, language, source: source.to_owned(), inputs, output, volatile, traits, packages, blueprint }
+    }
 }
 
 /// A product as its author described it.
@@ -338,6 +373,7 @@ pub struct BlueprintRecord {
 
 /// A dataset that a transformation reads, as it looked when the transformation was defined.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Input {
     /// The name that the source text uses.
     pub name: DatasetName,
@@ -346,16 +382,32 @@ pub struct Input {
     pub columns: Vec<BoundColumn>,
 }
 
+impl Input {
+    /// The dataset that the source text calls `name`, with the columns that it has now.
+    pub fn new(name: DatasetName, dataset: DatasetId, columns: Vec<BoundColumn>) -> Self {
+        Self { name, dataset, columns }
+    }
+}
+
 /// A column of an input.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct BoundColumn {
     pub field: Field,
     /// The result depends on it, so it may not be dropped.
     pub used: bool,
 }
 
+impl BoundColumn {
+    /// A column, and whether the result depends on it.
+    pub fn new(field: Field, used: bool) -> Self {
+        Self { field, used }
+    }
+}
+
 /// A named reference to a version.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Pin {
     pub dataset: DatasetId,
     pub holder: String,
@@ -365,11 +417,30 @@ pub struct Pin {
     pub created: Stamp,
 }
 
-/// How far a producer has come, committed with its data. An idempotency key is a producer that expires.
+impl Pin {
+    #[doc(hidden)]
+    pub fn new(
+        of: (DatasetId, VersionNumber),
+        holder: String,
+        label: String,
+        strength: Strength,
+        created: Stamp,
+    ) -> Self {
+        Self { dataset: of.0, holder, label, version: of.1, strength, created }
+    }
+}
+
+/// An idempotency key that a commit has used.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Producer {
     pub name: String,
-    pub offset: i64,
     pub commit: CommitId,
     pub expires: Option<Timestamp>,
+}
+
+impl Producer {
+    /// Whether a repeat at this time is still a no-op.
+    pub fn counts_at(&self, now: Timestamp) -> bool {
+        self.expires.is_none_or(|expires| now < expires)
+    }
 }

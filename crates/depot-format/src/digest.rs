@@ -36,7 +36,9 @@ impl Digest {
 
 fn sum(batch: &RecordBatch) -> u64 {
     let (mut rows, columns) = (vec![0; batch.num_rows()], batch.schema_ref().fields().iter().zip(batch.columns()));
-    columns.filter(|(field, _)| !field.name().starts_with("_depot_")).for_each(|(_, column)| mix(column, &mut rows));
+    columns
+        .filter(|(field, _)| !field.name().starts_with(crate::RESERVED_PREFIX))
+        .for_each(|(_, column)| mix(column, &mut rows));
     rows.into_iter().fold(0, u64::wrapping_add)
 }
 

@@ -47,12 +47,14 @@ fn is_readable(field: &Field, old: Option<&Field>) -> bool {
 
 impl Field {
     /// Whether values stored as `earlier` can be read as this field's type.
+    #[doc(hidden)]
     pub fn can_read(&self, earlier: &Field) -> bool {
         let pairs = all_pairs(&self.kind.children(), &earlier.kind.children(), &is_readable);
         pairs && is_readable(self, Some(earlier))
     }
 
     /// Whether two fields have the same ids, names and types at every level.
+    #[doc(hidden)]
     pub fn is_stored_as(&self, other: &Field) -> bool {
         let (mine, theirs) = (self.kind.children(), other.kind.children());
         (self.id, &self.name, mine.len()) == (other.id, &other.name, theirs.len())
@@ -62,6 +64,7 @@ impl Field {
 
     /// The same field with NULL allowed wherever the format allows it.
     #[must_use]
+    #[doc(hidden)]
     pub fn relaxed(mut self) -> Self {
         let is_map = matches!(self.kind, Type::Map { .. });
         for (place, child) in self.kind.children_mut().into_iter().enumerate() {
@@ -77,11 +80,13 @@ impl Schema {
     }
 
     /// Whether files written under `earlier` can be read with these types.
+    #[doc(hidden)]
     pub fn can_read(&self, earlier: &Schema) -> bool {
         self.all_pairs(earlier, &is_readable)
     }
 
     /// Whether any rows that were right under `earlier` are right under this schema, with no look at them.
+    #[doc(hidden)]
     pub fn accepts_rows_of(&self, earlier: &Schema) -> bool {
         let holds = |field: &Field, old: Option<&Field>| match old {
             Some(old) => (field.nullable || !old.nullable) && field.initial_default == old.initial_default,
@@ -93,6 +98,7 @@ impl Schema {
     }
 
     /// Whether a constraint meant the same in `earlier`. A check may judge a widened value otherwise.
+    #[doc(hidden)]
     pub fn inherits(&self, constraint: &Constraint, earlier: &Schema) -> bool {
         let is_same = |id| self.field(id).zip(earlier.field(id)).is_some_and(|(now, then)| then.can_read(now));
         earlier.constraints.contains(constraint)
@@ -100,12 +106,14 @@ impl Schema {
     }
 
     /// Whether a query of `earlier` finds its columns unchanged, though there may be more.
+    #[doc(hidden)]
     pub fn keeps_columns_of(&self, earlier: &Schema) -> bool {
         Schema::new(self.fields.iter().filter(|field| earlier.field(field.id).is_some()).cloned().collect())
             .has_columns_of(earlier)
     }
 
     /// Whether a query sees the same columns in both.
+    #[doc(hidden)]
     pub fn has_columns_of(&self, other: &Schema) -> bool {
         fn shape(schema: &Schema) -> Vec<impl PartialEq> {
             let plain = |field: &Field| (!field.kind.is_nested()).then(|| field.kind.clone());
@@ -116,11 +124,13 @@ impl Schema {
     }
 
     /// Whether the columns that both have give new rows the same defaults.
+    #[doc(hidden)]
     pub fn has_defaults_of(&self, other: &Schema) -> bool {
         self.all_pairs(other, &|field, old| old.is_none_or(|old| old.write_default == field.write_default))
     }
 
     /// Just the columns, with NULL allowed at every level, to read versions that had fewer constraints.
+    #[doc(hidden)]
     pub fn relaxed(&self) -> Schema {
         Schema::new(self.fields.iter().cloned().map(Field::relaxed).collect())
     }

@@ -14,6 +14,7 @@ macro_rules! counted_id {
 
         impl $name {
             /// The value after this one.
+            #[doc(hidden)]
             #[must_use]
             pub fn next(self) -> Self {
                 Self(self.0.saturating_add(1))
@@ -68,10 +69,12 @@ impl BranchId {
 
 impl FieldId {
     /// The reserved column in which a rewritten file keeps its row ids.
+    #[doc(hidden)]
     pub const ROW_ID: Self = Self(2_147_483_540);
     /// The first of the columns in which a derived version's files keep the state of its aggregates.
     pub const FIRST_STATE: Self = Self(2_147_000_000);
     /// The only column of a delete file.
+    #[doc(hidden)]
     pub const POSITION: Self = Self(2_147_483_545);
 }
 

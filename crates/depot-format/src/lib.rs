@@ -48,7 +48,10 @@ pub use ids::{
 };
 pub use keys::{Attempt, Folder, ObjectKey};
 pub use log::{Chain, Counters, LogEntry, Segment, SegmentRef};
-pub use name::{DEFAULT_NAMESPACE, DatasetName, check_label, check_word, quote_identifier};
+pub use name::{
+    DEFAULT_NAMESPACE, DatasetName, RELATED_FINDING, RESERVED_NAMESPACES, RESERVED_PREFIX, check_label, check_word,
+    quote_identifier, quote_literal,
+};
 pub use owner::{Grant, OPERATOR, Owner, OwnerKind, Quota, Role, Sharing};
 pub use partition::{PartitionField, Transform};
 pub use predicate::{Comparison, Predicate};

@@ -10,6 +10,15 @@ use crate::FormatError;
 /// The namespace of a name that states none.
 pub const DEFAULT_NAMESPACE: &str = "main";
 
+/// The namespaces of the system tables, which no user may make.
+pub const RESERVED_NAMESPACES: [&str; 2] = ["information_schema", "system"];
+
+/// The start of the name of each column that Depot adds for itself.
+pub const RESERVED_PREFIX: &str = "_depot_";
+
+/// The kind of the findings that compare one dataset with others, and so go with any erasure.
+pub const RELATED_FINDING: &str = "related";
+
 const LONGEST: usize = 255;
 
 /// `namespace.name`. Letter case does not count, so both parts are kept in lower case.
@@ -27,11 +36,13 @@ impl DatasetName {
     }
 
     /// Checks the name of a namespace, and gives it as it is stored.
+    #[doc(hidden)]
     pub fn namespace_part(text: &str) -> Result<String, FormatError> {
         Self::part("namespace name", text)
     }
 
     /// Checks the name of a user, who may have a namespace of that name.
+    #[doc(hidden)]
     pub fn user_part(text: &str) -> Result<String, FormatError> {
         Self::part("user name", text)
     }
@@ -53,6 +64,11 @@ impl DatasetName {
     /// The part after the dot.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The name as SQL takes it, whatever it contains.
+    pub fn quoted(&self) -> String {
+        format!("{}.{}", quote_identifier(&self.namespace), quote_identifier(&self.name))
     }
 }
 
@@ -84,6 +100,11 @@ pub fn check_label(label: &str) -> Result<(), FormatError> {
 /// A name as SQL writes it in double quotes, so that it stays one name whatever it contains.
 pub fn quote_identifier(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// Text as SQL writes it in single quotes.
+pub fn quote_literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }
 
 impl FromStr for DatasetName {

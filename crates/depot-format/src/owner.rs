@@ -61,7 +61,7 @@ impl Quota {
     }
 
     pub fn set_compute(&mut self, most: Option<Duration>) {
-        self.compute_millis = most.map(|it| u64::try_from(it.as_millis()).unwrap_or(u64::MAX));
+        self.compute_millis = most.map(crate::units::millis);
     }
 }
 
@@ -80,6 +80,7 @@ pub struct Owner {
 }
 
 impl Owner {
+    #[doc(hidden)]
     pub fn new(name: &str, kind: OwnerKind, created: Stamp) -> Self {
         Self { name: name.to_owned(), kind, created, organizations: BTreeMap::new(), quota: Quota::default() }
     }
@@ -102,6 +103,7 @@ pub struct Sharing {
 
 impl Sharing {
     /// `private`, `shared` or `public`.
+    #[doc(hidden)]
     pub fn word(&self) -> &'static str {
         match self {
             Self { public: true, .. } => "public",

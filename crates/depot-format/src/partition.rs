@@ -36,6 +36,7 @@ fn per_microsecond(kind: &Type) -> Option<i128> {
 
 impl Transform {
     /// The transform of a column, as SQL writes it.
+    #[doc(hidden)]
     pub fn call(self, column: &str) -> String {
         match self {
             Transform::Identity => column.to_owned(),
@@ -49,6 +50,7 @@ impl Transform {
     }
 
     /// Whether it is defined for a type.
+    #[doc(hidden)]
     pub fn accepts(self, kind: &Type) -> bool {
         let is_timestamp = per_microsecond(kind).is_some();
         let has_width =
@@ -65,6 +67,7 @@ impl Transform {
     }
 
     /// The partition value of a value of a type, or `None` where the transform is not defined.
+    #[doc(hidden)]
     pub fn apply(self, value: &Scalar, kind: &Type) -> Option<Scalar> {
         const HOUR: i128 = 3_600_000_000;
         let days = |value: i128| per_microsecond(kind).map_or(value, |unit| value.div_euclid(unit * 24 * HOUR));

@@ -20,6 +20,7 @@ pub enum Comparison {
 
 impl Comparison {
     /// Whether a value that orders so against the operand passes.
+    #[doc(hidden)]
     pub fn accepts(self, order: Ordering) -> bool {
         match self {
             Comparison::Eq => order.is_eq(),
@@ -64,6 +65,7 @@ impl Predicate {
 
     /// False only if no row with these partition values can match. Bounds tell as much as the values of
     /// the transforms that keep order, so this adds buckets, and text that is too long for a bound.
+    #[doc(hidden)]
     pub fn may_match_partition(&self, partition: &[PartitionValue], schema: &Schema) -> bool {
         let may_equal = |id: &FieldId, value: &Scalar| {
             partition.iter().filter(|level| level.field.source == *id).all(|level| {
@@ -83,6 +85,7 @@ impl Predicate {
     }
 
     /// False only if no row of a file with these statistics can match.
+    #[doc(hidden)]
     pub fn may_match(&self, file: &FileStats) -> bool {
         let column = |id, test: &dyn Fn(&ColumnStats) -> bool| file.columns.get(id).is_none_or(test);
         match self {

@@ -31,10 +31,12 @@ pub struct Raw {
 }
 
 impl Raw {
+    #[doc(hidden)]
     pub fn table(format: impl Into<String>, columns: Vec<Field>) -> Self {
         Self { format: format.into(), is_table: true, columns }
     }
 
+    #[doc(hidden)]
     pub fn bytes(format: impl Into<String>) -> Self {
         let columns = [0, 1, 5].map(|place| Field::new(FieldId(0), STORED[place].0, STORED[place].1.clone(), true));
         Self { format: format.into(), is_table: false, columns: columns.into() }
@@ -43,6 +45,7 @@ impl Raw {
 
 impl Schema {
     /// The schema of a raw version. Its columns have the ids of those in `earlier`, or new ones after `last`.
+    #[doc(hidden)]
     pub fn of_raw(raw: Raw, earlier: &Schema, last: FieldId) -> Self {
         let stored = STORED.into_iter().zip(1..).map(|((name, kind), id)| Field::new(FieldId(id), name, kind, true));
         let (stored, mut shown) = (Schema::new(stored.collect()), Schema::new(raw.columns));

@@ -98,16 +98,19 @@ impl fmt::Display for Compression {
 
 impl Schema {
     /// The names of some columns, with commas between them.
+    #[doc(hidden)]
     pub fn names_of(&self, ids: &[FieldId]) -> String {
         ids.iter().filter_map(|id| Some(self.field(*id)?.name.as_str())).collect::<Vec<_>>().join(", ")
     }
 
-    /// The partitioning as SQL writes it, one level each.
+    /// The partitioning for people to read, one level each.
+    #[doc(hidden)]
     pub fn partitioning_texts(&self) -> Vec<String> {
         self.partitioning.iter().map(|it| it.transform.call(&self.names_of(&[it.source]))).collect()
     }
 
-    /// The sort order as SQL writes it, one key each.
+    /// The sort order for people to read, one key each.
+    #[doc(hidden)]
     pub fn sort_texts(&self) -> Vec<String> {
         let text = |key: &SortField| {
             let order = match (key.descending, key.nulls_first) {
@@ -121,7 +124,8 @@ impl Schema {
         self.sort.iter().map(text).collect()
     }
 
-    /// A constraint as SQL writes it. A check keeps the names that its columns had when it was added.
+    /// A constraint for people to read. A check keeps the names that its columns had when it was added.
+    #[doc(hidden)]
     pub fn constraint_text(&self, constraint: &Constraint) -> String {
         match constraint {
             Constraint::Unique { fields, .. } => format!("{} ({})", constraint.kind(), self.names_of(fields)),

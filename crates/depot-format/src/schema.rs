@@ -49,6 +49,7 @@ impl Schema {
     }
 
     /// [`Schema::position`] for any list of names.
+    #[doc(hidden)]
     pub fn position_among<'a>(names: impl Iterator<Item = &'a str> + Clone, name: &str) -> Option<usize> {
         names.clone().position(|found| found == name).or_else(|| {
             let lower = name.to_lowercase();
@@ -67,17 +68,20 @@ impl Schema {
     }
 
     /// Whether someone has declared more than its columns: defaults, constraints or a layout.
+    #[doc(hidden)]
     pub fn has_rules(&self) -> bool {
         self.fields.iter().any(|field| field.write_default.is_some()) || *self != Schema::new(self.fields.clone())
     }
 
     /// The highest field id in use.
+    #[doc(hidden)]
     pub fn last_field_id(&self) -> FieldId {
         let shown = self.raw.as_ref().map(|raw| Schema::new(raw.columns.clone()).last_field_id());
         self.all_fields().iter().map(|field| field.id).chain(shown).max().unwrap_or_default()
     }
 
     /// Checks what the format asks of every schema.
+    #[doc(hidden)]
     pub fn validate(&self) -> Result<(), FormatError> {
         if self.fields.is_empty() {
             return Err(FormatError::NoColumns);
@@ -88,6 +92,7 @@ impl Schema {
     }
 
     /// Gives each field the id of the field with its name in `earlier`, and the others ids after `last`.
+    #[doc(hidden)]
     pub fn inherit_ids(&mut self, earlier: Option<&Schema>, mut last: FieldId) {
         let earlier: Vec<&Field> = earlier.iter().flat_map(|schema| &schema.fields).collect();
         let before: Vec<FieldId> = self.fields.iter().map(|field| field.id).collect();
@@ -99,6 +104,7 @@ impl Schema {
 
     /// Like [`Schema::inherit_ids`], but a new id follows from the field's name and parent. So computations that do
     /// not know of each other give one column one id.
+    #[doc(hidden)]
     pub fn name_ids(&mut self, earlier: Option<&Schema>) {
         let mut taken = earlier.iter().flat_map(|schema| schema.all_fields()).map(|field| field.id).collect();
         let earlier: Vec<&Field> = earlier.iter().flat_map(|schema| &schema.fields).collect();
@@ -141,7 +147,7 @@ fn validate_level(fields: &[&Field], depth: usize, ids: &mut HashSet<FieldId>) -
         if field.name.is_empty() || field.name.contains('\0') {
             return Err(FormatError::invalid("column name", &field.name, "it is empty or contains a NUL"));
         }
-        if depth == 1 && field.name.starts_with("_depot_") {
+        if depth == 1 && field.name.starts_with(crate::RESERVED_PREFIX) {
             return Err(FormatError::invalid("column name", &field.name, "names that start with _depot_ are reserved"));
         }
         if !names.insert(&field.name) {

@@ -112,7 +112,7 @@ impl SettingInfo {
         let value = match self.unit {
             Unit::Count => text.parse().map_err(|_| out_of_range())?,
             Unit::Bytes => parse_size(text)?,
-            Unit::Millis => u64::try_from(parse_duration(text)?.as_millis()).unwrap_or(u64::MAX),
+            Unit::Millis => crate::units::millis(parse_duration(text)?),
             Unit::Choice(words) => words.iter().position(|word| *word == text.trim()).ok_or_else(out_of_range)? as u64,
             Unit::Text if text.contains('/') && !text.starts_with('/') => return Err(out_of_range()),
             Unit::Text => text.trim().len() as u64,
@@ -158,6 +158,7 @@ impl Settings {
     }
 
     /// Checks and stores a value.
+    #[doc(hidden)]
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), FormatError> {
         Self::info(name)?.parse(value)?;
         self.0.insert(name.to_owned(), value.trim().to_owned());
@@ -168,56 +169,69 @@ impl Settings {
         info.parse(self.text(info)).or_else(|_| info.parse(info.default)).unwrap_or(info.least)
     }
 
+    #[doc(hidden)]
     pub fn inline_rows(&self) -> u64 {
         self.number(&INLINE_ROWS)
     }
 
+    #[doc(hidden)]
     pub fn target_file_size(&self) -> u64 {
         self.number(&TARGET_FILE_SIZE)
     }
 
+    #[doc(hidden)]
     pub fn lease(&self) -> Duration {
         Duration::from_millis(self.number(&LEASE))
     }
 
+    #[doc(hidden)]
     pub fn grace(&self) -> Duration {
         Duration::from_millis(self.number(&GRACE))
     }
 
+    #[doc(hidden)]
     pub fn evict_after(&self) -> Duration {
         Duration::from_millis(self.number(&EVICT_AFTER))
     }
 
     /// Whether only workers compute derived versions.
+    #[doc(hidden)]
     pub fn leaves_to_workers(&self) -> bool {
         self.number(&COMPUTE) == 1
     }
 
+    #[doc(hidden)]
     pub fn audits(&self) -> bool {
         self.number(&AUDIT) == 1
     }
 
+    #[doc(hidden)]
     pub fn audit_lifetime(&self) -> Duration {
         Duration::from_millis(self.number(&AUDIT_LIFETIME))
     }
 
     /// Whether all the strong holders of a file share its charge.
+    #[doc(hidden)]
     pub fn splits_charges(&self) -> bool {
         self.number(&CHARGE) == 1
     }
 
+    #[doc(hidden)]
     pub fn python(&self) -> &str {
         self.text(&PYTHON)
     }
 
+    #[doc(hidden)]
     pub fn python_memory(&self) -> u64 {
         self.number(&PYTHON_MEMORY)
     }
 
+    #[doc(hidden)]
     pub fn python_timeout(&self) -> Duration {
         Duration::from_millis(self.number(&PYTHON_TIMEOUT))
     }
 
+    #[doc(hidden)]
     pub fn key_lifetime(&self) -> Duration {
         Duration::from_millis(self.number(&KEY_LIFETIME))
     }

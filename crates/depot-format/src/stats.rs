@@ -45,6 +45,7 @@ pub struct FileStats {
 
 impl FileStats {
     /// The statistics of a batch whose fields carry their ids.
+    #[doc(hidden)]
     pub fn of(batch: &RecordBatch) -> Self {
         let columns = batch.schema_ref().fields().iter().zip(batch.columns()).filter_map(|(field, array)| {
             let id = field.metadata().get(FIELD_ID_KEY)?.parse().ok()?;
@@ -54,6 +55,7 @@ impl FileStats {
     }
 
     /// Makes these the statistics of both sets of rows.
+    #[doc(hidden)]
     pub fn merge(&mut self, other: &FileStats) {
         if self.rows == 0 {
             self.clone_from(other);
@@ -89,6 +91,7 @@ fn text_bounds(array: &StringViewArray) -> Option<(&str, &str)> {
 
 impl ColumnStats {
     /// Whether any of the file's `rows` is neither NULL nor NaN.
+    #[doc(hidden)]
     pub fn has_values(&self, rows: u64) -> bool {
         self.nulls.saturating_add(self.nans) < rows
     }

@@ -33,7 +33,11 @@ pub struct Stream {
 }
 
 impl Stream {
+    /// The column with the time of each message, by which rows expire.
+    pub const TIME_COLUMN: &str = "_time";
+
     /// A stream of pushed messages. The lake names the table of its dead letters.
+    #[doc(hidden)]
     pub fn new(messages: MessageFormat) -> Self {
         let (topic, window, ignores_unknown, retain_millis, paused) = Default::default();
         Self { topic, messages, window, dead_letters: DatasetId(0), ignores_unknown, retain_millis, paused }
@@ -42,12 +46,20 @@ impl Stream {
 
 /// A Kafka topic, and how to reach it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Topic {
     pub brokers: String,
     pub name: String,
     /// Those of librdkafka. A secret is only ever here as `env:NAME` or `file:PATH`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, String>,
+}
+
+impl Topic {
+    /// A topic with no settings. `brokers` is `host:port`, or several with commas between them.
+    pub fn new(brokers: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { brokers: brokers.into(), name: name.into(), settings: BTreeMap::new() }
+    }
 }
 
 /// What one message is.

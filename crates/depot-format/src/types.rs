@@ -73,6 +73,7 @@ impl Field {
     }
 
     /// Calls `visit` on this field and on every field inside it.
+    #[doc(hidden)]
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Field)) {
         visit(self);
         for child in self.kind.children() {
@@ -93,6 +94,7 @@ impl Type {
     }
 
     /// The fields directly inside a nested type, to change.
+    #[doc(hidden)]
     pub fn children_mut(&mut self) -> Vec<&mut Field> {
         match self {
             Type::Struct(fields) => fields.iter_mut().collect(),
@@ -108,7 +110,7 @@ impl Type {
     }
 }
 
-/// The type as SQL writes it.
+/// The type by its SQL name. The names of struct fields are not quoted.
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -39,9 +39,14 @@ pub fn parse_duration(text: &str) -> Result<Duration, FormatError> {
         .ok_or_else(|| FormatError::invalid("duration", text, "write a number and a unit, as in 0s, 10m or 7d"))
 }
 
+/// The whole milliseconds of a duration, or as many as fit.
+pub fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
 /// Writes a duration in the largest unit, up to days, that keeps it whole.
 pub fn format_duration(duration: Duration) -> String {
-    let millis = u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
+    let millis = millis(duration);
     match TIME[1..].iter().find(|(_, factor)| millis >= *factor && millis % factor == 0) {
         Some((unit, factor)) => format!("{}{unit}", millis / factor),
         None => "0s".to_owned(),

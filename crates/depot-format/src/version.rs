@@ -26,6 +26,7 @@ pub struct Version {
     pub superseded: Option<Stamp>,
     /// The commit in which GC collected it. Readers of earlier commits still see it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[doc(hidden)]
     pub retired: Option<CommitId>,
     /// Raised whenever the same version comes to hold different rows.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -50,6 +51,7 @@ pub struct Version {
     pub log: Option<String>,
     /// It was announced while its owner was over quota, so their retention holds it only weakly.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(hidden)]
     pub weak: bool,
 }
 
@@ -99,13 +101,16 @@ pub struct Stored {
     pub base: Option<VersionNumber>,
     /// The sum of the revisions that its inputs had.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(hidden)]
     pub input_revisions: u64,
     /// The columns that its files have beyond its schema, in words that only its engine needs to understand.
     #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[doc(hidden)]
     pub state: String,
 }
 
 impl Stored {
+    #[doc(hidden)]
     pub fn new(rows: u64, time: Timestamp) -> Self {
         Self { rows, time, by: None, engine: None, millis: 0, base: None, input_revisions: 0, state: String::new() }
     }
@@ -113,6 +118,7 @@ impl Stored {
 
 impl Version {
     /// An announced version on the main branch, with no parent and no schema.
+    #[doc(hidden)]
     pub fn new(dataset: DatasetId, number: VersionNumber, created: Stamp, author: &str, operation: &str) -> Self {
         Self {
             dataset,
@@ -145,11 +151,13 @@ impl Version {
     }
 
     /// Whether a reader of `commit` sees it.
+    #[doc(hidden)]
     pub fn is_visible_at(&self, commit: CommitId) -> bool {
         self.created.commit <= commit && self.retired.is_none_or(|retired| commit < retired)
     }
 
     /// Whether it was the newest of its branch just after `commit`.
+    #[doc(hidden)]
     pub fn was_newest_at(&self, commit: CommitId) -> bool {
         self.created.commit <= commit && self.superseded.is_none_or(|next| commit < next.commit)
     }

@@ -119,7 +119,7 @@ proptest! {
 
 #[test]
 fn damaged_or_later_metadata_is_never_misread() {
-    let changes = vec![Change::Put(Record::Namespace(Namespace { name: "main".into(), owner: "o".into() }))];
+    let changes = vec![Change::Put(Record::Namespace(Namespace::new("main", "o")))];
     let counters = Counters { next_id: 12, next_row_id: 34 };
     let segment = Segment { scope: Scope(0), commit: CommitId(56), counters, changes, files: Vec::new() };
     let bytes = segment.encode(&Requirements::default()).unwrap();

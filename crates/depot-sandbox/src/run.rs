@@ -47,7 +47,7 @@ pub async fn run(recipe: &Recipe, feeds: Vec<Feed>) -> Result<Computed> {
     schema.validate()?;
     let next = async |mut process: Process| Ok(process.next().await?.map(|batch| (batch, process)));
     let batches = futures::stream::iter([Ok(first)]).chain(futures::stream::try_unfold(process, next));
-    Ok(Computed { schema: Arc::new(schema), batches: batches.boxed() })
+    Ok(Computed::new(Arc::new(schema), batches.boxed()))
 }
 
 /// Copies files into a folder, and gives their paths in it.

@@ -172,10 +172,8 @@ impl Action {
             }
             Action::Derive(name, input) => {
                 let dataset = transaction.view().dataset(&input).await?.dataset.id;
-                let columns =
-                    rows::schema().fields.into_iter().map(|field| BoundColumn { field, used: true }).collect();
-                let definition =
-                    Definition::sql("the one", vec![Input { name: input, dataset, columns }], rows::schema());
+                let columns = rows::schema().fields.into_iter().map(|field| BoundColumn::new(field, true)).collect();
+                let definition = Definition::sql("the one", vec![Input::new(input, dataset, columns)], rows::schema());
                 transaction.derive(&name, definition, IfExists::Refuse).await?;
             }
             Action::Drop(name) => transaction.drop_dataset(&name, Dependents::Freeze).await?,

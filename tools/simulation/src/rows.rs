@@ -62,7 +62,7 @@ impl Engine for Toy {
 
     async fn compute(&self, recipe: &Recipe) -> Outcome<Computed> {
         let rows = transform(&read(&recipe.view.snapshot(&recipe.inputs[0]).await?).await?);
-        Ok(Computed { schema: Arc::new(schema()), batches: futures::stream::iter([batch(&rows)]).boxed() })
+        Ok(Computed::new(Arc::new(schema()), futures::stream::iter([batch(&rows)]).boxed()))
     }
 }
 

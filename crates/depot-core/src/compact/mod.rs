@@ -16,8 +16,9 @@ use depot_format::{DatasetId, DatasetKind, DatasetName, FieldId, Schema, Version
 
 use self::copy::Copier;
 use self::plan::Survey;
+pub(crate) use self::timeline::files_of;
+use crate::claims::Claim;
 use crate::error::Cause;
-use crate::materialize::Claim;
 use crate::owners::Right;
 use crate::{Lake, Result, View};
 

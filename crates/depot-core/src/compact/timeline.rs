@@ -9,7 +9,7 @@ use crate::Result;
 
 pub(super) type Files = BTreeMap<FileId, DataFile>;
 
-pub(super) async fn files_of(txn: &mut Txn, entries: &[Entry]) -> Result<Files> {
+pub(crate) async fn files_of(txn: &mut Txn, entries: &[Entry]) -> Result<Files> {
     let ids: Vec<FileId> = entries.iter().map(|entry| entry.file).collect::<BTreeSet<_>>().into_iter().collect();
     let mut files = Files::new();
     for page in ids.chunks(1000) {

@@ -4,7 +4,7 @@ pub(crate) mod keys;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use arrow::util::display::array_value_to_string;
 use depot_format::{Constraint, Field, FieldIds, Predicate, Scalar, Schema, Type};
@@ -12,7 +12,7 @@ use futures::TryStreamExt;
 
 use crate::conform::{Purpose, conform};
 use crate::error::{Cause, describe};
-use crate::expressions::evaluated;
+use crate::expressions::test_rows;
 use crate::rows::{Rows, read_at};
 use crate::{Compiled, Error, Lake, Result, RowFilter, View, evolve};
 
@@ -66,8 +66,7 @@ impl Check {
         let columns = self.columns.iter().map(|(field, place)| evolve(batch.column(*place), field));
         let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         let input = RecordBatch::try_new_with_options(self.input.clone(), columns.collect::<Result<_>>()?, &rows)?;
-        let outcome = evaluated(&self.sql, (self.compiled)(&input))?;
-        let outcome = evaluated(&self.sql, outcome.as_boolean_opt().ok_or_else(|| "it is not a condition".into()))?;
+        let outcome = test_rows(&self.sql, &self.compiled, &input)?;
         match (outcome.false_count() > 0).then(|| outcome.iter().position(|it| it == Some(false))).flatten() {
             None => Ok(()),
             Some(row) => {

@@ -72,16 +72,10 @@ impl Operation for Erase {
             losses.into_keys().chain(descendants).chain(sharers).chain([self.table.id]).collect();
         hide_others(staging, &datasets, &mut erased).await?;
         staging.audit("erase", Some((&self.table, None)), || format!("rows: {}", self.ids.len()));
-        staging.put(Record::Erasure(Erasure {
-            stamp: staging.stamp,
-            author: staging.user.to_string(),
-            name: self.table.name.clone(),
-            columns: self.options.columns.clone(),
-            rows: self.ids.len(),
-            datasets: datasets.into_iter().collect(),
-            message: self.options.message.clone(),
-            finished: None,
-        }));
+        let mut record = Erasure::new(staging.stamp, &staging.user, self.table.name.clone(), self.ids.len());
+        (record.columns, record.message) = (self.options.columns.clone(), self.options.message.clone());
+        record.datasets = datasets.into_iter().collect();
+        staging.put(Record::Erasure(record));
         Ok(Some(erased))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema as ArrowSchema;
 use depot_format::{Dataset, Field, FieldIds, FileId, Schema, SchemaId, Version, VersionNumber};
 use futures::TryStreamExt;
@@ -11,7 +11,7 @@ use roaring::RoaringTreemap;
 
 use super::EraseOptions;
 use crate::error::{Cause, describe};
-use crate::expressions::evaluated;
+use crate::expressions::test_rows;
 use crate::gc::purge::covers_any;
 use crate::rows::{live, range, read_placed};
 use crate::snapshot::load_files;
@@ -64,9 +64,10 @@ impl Binding {
         while let Some(placed) = batches.try_next().await? {
             let rows = RecordBatchOptions::new().with_row_count(Some(placed.ids.len()));
             let input = RecordBatch::try_new_with_options(self.input.clone(), placed.batch.columns().to_vec(), &rows)?;
-            let outcome = evaluated(CONDITION, (self.compiled)(&input))?;
-            let outcome = evaluated(CONDITION, outcome.as_boolean_opt().ok_or_else(|| "it is not a condition".into()))?;
-            ids.extend(placed.ids.into_iter().zip(outcome).filter(|(_, is_so)| *is_so == Some(true)).map(|(id, _)| id));
+            let outcome = test_rows(CONDITION, &self.compiled, &input)?;
+            ids.extend(
+                placed.ids.into_iter().zip(&outcome).filter(|(_, is_so)| *is_so == Some(true)).map(|(id, _)| id),
+            );
         }
         Ok(())
     }

@@ -51,7 +51,9 @@ impl Operation for Finish {
 
     async fn stage(&self, staging: &mut Staging<'_>) -> Result<()> {
         for erasure in &self.0 {
-            staging.put(Record::Erasure(Erasure { finished: Some(staging.stamp.time), ..erasure.clone() }));
+            let mut finished = erasure.clone();
+            finished.finished = Some(staging.stamp.time);
+            staging.put(Record::Erasure(finished));
         }
         Ok(())
     }

@@ -4,18 +4,18 @@
 //! they keep coming, those who add them are made to wait. Only if commits keep announcing versions from one that
 //! is to go, which takes a frozen input, is the plan made under the lock.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use async_trait::async_trait;
 use depot_catalog::{LakeState, Txn};
-use depot_format::{CommitId, Dataset, DatasetId, Key, Record, Timestamp, Version, VersionNumber};
+use depot_format::{CommitId, Dataset, DatasetId, Key, Record, Timestamp, Transformation, Version, VersionNumber};
 
 use super::plan::{Graph, Plan, Reason};
 use super::settled::settled;
 use super::{GcReport, KeptVersion, VersionName, each_version};
 use crate::commit::{Operation, REFERENCES, Staging};
 use crate::materialize::evict;
-use crate::{Lake, Result};
+use crate::{Lake, Result, View};
 
 /// The most versions in one commit, so that writers never wait long.
 pub(super) const BATCH: usize = 2000;
@@ -49,6 +49,11 @@ struct Step {
 
 impl Survey {
     pub async fn take(txn: &mut Txn, state: &LakeState, now: Timestamp, detail: Detail) -> Result<Self> {
+        Self::of(txn, state, now, detail, None).await
+    }
+
+    /// With `roots`, it has only those datasets and what is downstream of them, which is all that can hold them.
+    async fn of(txn: &mut Txn, state: &LakeState, now: Timestamp, detail: Detail, roots: Option<HashSet<DatasetId>>) -> Result<Self> {
         let (mut graph, mut datasets) = (Graph::default(), HashMap::new());
         let mut pins = HashMap::<_, Vec<_>>::new();
         txn.pins().await?.into_iter().for_each(|pin| pins.entry(pin.dataset).or_default().push(pin));
@@ -59,9 +64,14 @@ impl Survey {
             }
             graph.branches.insert(branch.id, branch);
         }
-        let (all, mut definitions) = (txn.datasets().await?, HashMap::new());
+        let (mut all, mut definitions) = (txn.datasets().await?, HashMap::new());
         for dataset in all.iter().filter(|it| it.transformation.is_some()) {
             definitions.insert(dataset.id, txn.transformations_of(dataset.id).await?);
+        }
+        if let Some(mut reached) = roots {
+            let reads = |all: &[Transformation], reached: &HashSet<_>| all.iter().flat_map(|it| &it.inputs).any(|it| reached.contains(&it.dataset));
+            while definitions.iter().fold(false, |grew, (id, all)| grew | (reads(all, &reached) && reached.insert(*id))) {}
+            all.retain(|it| reached.contains(&it.id));
         }
         let is_brief = detail == Detail::WhatMayGo && graph.branches.is_empty();
         let settled = if is_brief { settled(&all, &definitions) } else { HashSet::new() };
@@ -135,6 +145,18 @@ impl Survey {
             Some(KeptVersion { version: name(index), held: *held, reason })
         };
         self.plan.kept.iter().enumerate().filter_map(explain).collect()
+    }
+}
+
+impl View {
+    /// The versions of some datasets, and of those downstream, that a strong reference holds now.
+    #[doc(hidden)]
+    pub async fn held(&self, datasets: HashSet<DatasetId>) -> Result<BTreeSet<(DatasetId, VersionNumber)>> {
+        let mut txn = self.shared().catalog.snapshot().await?;
+        let (state, now) = (txn.state().await?, self.lake().now());
+        let Survey { graph, plan, .. } = Survey::of(&mut txn, &state, now, Detail::Everything, Some(datasets)).await?;
+        let held = graph.nodes.iter().zip(plan.kept).filter(|(_, kept)| matches!(kept, Some((_, true))));
+        Ok(held.map(|(node, _)| (node.dataset, node.number)).collect())
     }
 }
 

@@ -141,11 +141,10 @@ async fn change(
 
 impl InputChange {
     /// How two versions of a dataset differ in any column. The later one must be able to show the earlier's rows.
+    #[doc(hidden)]
     pub async fn between(before: Snapshot, after: Snapshot) -> Result<Self> {
         let mut delta = Delta::between(&after.view, before.files(), after.files()).await?;
-        let is_derived = after.version().version.transformation.is_some();
-        let sameness = if is_derived { Sameness::Values } else { Sameness::IdAndValues };
-        delta.cancel(&after.view, [&after.schema().relaxed(); 2], sameness).await?;
+        delta.cancel_unchanged(&after.view, &after).await?;
         let (removed, added) = (only(&before, delta.removed).await?, only(&after, delta.added).await?);
         Ok(Self { before, after, removed, added })
     }

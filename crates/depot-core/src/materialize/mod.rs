@@ -22,7 +22,6 @@ pub(crate) use self::base::only;
 pub use self::base::{Base, InputChange};
 pub(crate) use self::evict::evict;
 pub use self::produce::Reproduced;
-pub(crate) use self::run::Claim;
 pub use self::run::{MaterializeOptions, Materialized};
 pub use self::schedule::Scheduler;
 use self::store::Fail;
@@ -58,6 +57,7 @@ pub trait Engine: Send + Sync {
 pub type Batches = BoxStream<'static, Result<RecordBatch, BoxError>>;
 
 /// The result of a transformation.
+#[non_exhaustive]
 pub struct Computed {
     /// Its columns. After them may come some with ids from [`FieldId::FIRST_STATE`] and names that start with
     /// `_depot_`, which are stored for the engine's own use.
@@ -65,12 +65,27 @@ pub struct Computed {
     pub batches: Batches,
 }
 
+impl Computed {
+    /// Rows that have these columns.
+    pub fn new(schema: Arc<Schema>, batches: Batches) -> Self {
+        Self { schema, batches }
+    }
+}
+
 /// What turns the rows of a [`Base`] into those of a later version. A row may be both added and removed.
+#[non_exhaustive]
 pub struct Increment {
     /// As in [`Computed`].
     pub schema: Arc<Schema>,
     pub removed: Batches,
     pub added: Batches,
+}
+
+impl Increment {
+    /// The rows to take away and to add, which both have these columns.
+    pub fn new(schema: Arc<Schema>, removed: Batches, added: Batches) -> Self {
+        Self { schema, removed, added }
+    }
 }
 
 /// All that it takes to compute a derived version.
@@ -174,6 +189,7 @@ impl Recipe {
 
 impl View {
     /// The transformation and the inputs of a derived version.
+    #[doc(hidden)]
     pub async fn recipe(&self, version: &DatasetVersion) -> Result<Recipe> {
         let id = version.version.transformation.ok_or_else(|| Cause::NotDerived(version.dataset.name.clone()))?;
         self.explained(async {
@@ -219,6 +235,7 @@ impl View {
     }
 
     /// The columns of a version, or else of the latest earlier one of its transformation whose columns are known.
+    #[doc(hidden)]
     pub async fn known_schema(&self, version: &DatasetVersion) -> Result<Option<Arc<Schema>>> {
         let (mut id, transformation) = (version.version.schema, version.version.transformation);
         if id.is_none() && !version.is_pending() {

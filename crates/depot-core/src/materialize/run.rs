@@ -14,8 +14,8 @@ use tokio::task::JoinSet;
 use super::produce::{Teller, produce};
 use super::worker::Asking;
 use super::{Engine, Recipe};
+use crate::claims::Claim;
 use crate::error::Cause;
-use crate::lease::WriteAttempt;
 use crate::owners::Stopwatch;
 use crate::{DatasetVersion, Error, ErrorKind, Event, Result, View};
 
@@ -121,6 +121,7 @@ impl View {
 
     /// Counts a read of a virtual version, and stores it if its dataset is read as often as its policy asks. Says
     /// whether it is now stored.
+    #[doc(hidden)]
     pub async fn store_on_demand(&self, version: &DatasetVersion, engine: Arc<dyn Engine>) -> Result<bool> {
         let Some(enough) = version.dataset.upkeep.store_after_reads else { return Ok(false) };
         let hour = self.lake().now().0 / 3_600_000_000;
@@ -172,28 +173,6 @@ impl View {
         let unknown = || (version.to_string(), "a worker has given it up; its log says why".to_owned());
         let (version, reason) = self.needed(version).await?.into_values().find_map(failure).unwrap_or_else(unknown);
         Ok(Cause::Computation { version, source: reason.into() }.into())
-    }
-}
-
-/// The right to compute a version. Dropping it lets the next process have it.
-pub(crate) struct Claim {
-    view: View,
-    attempt: Arc<WriteAttempt>,
-}
-
-impl Claim {
-    pub async fn try_take(view: &View, dataset: DatasetId, version: VersionNumber) -> Result<Option<Self>> {
-        let (shared, attempt) = (view.shared(), view.hold().attempt());
-        let is_ours = shared.catalog.claim(dataset, version, attempt.id, shared.lease.now().await?).await?;
-        Ok(is_ours.then(|| Claim { view: view.clone(), attempt }))
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        let (catalog, attempt) = (self.view.shared().catalog.clone(), self.attempt.id);
-        // If this fails, the next heartbeat shows that the attempt has ended.
-        self.view.shared().storage.chore(async move { drop(catalog.release_claim(attempt).await) });
     }
 }
 

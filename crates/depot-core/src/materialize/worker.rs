@@ -47,6 +47,7 @@ impl View {
     }
 
     /// How many workers are alive.
+    #[doc(hidden)]
     pub async fn workers(&self) -> Result<u64> {
         Ok(self.shared().catalog.workers(self.shared().lease.now().await?).await?)
     }

@@ -62,6 +62,7 @@ impl Lake {
     }
 
     /// Refuses any other user, saying that only the operator may do `action`.
+    #[doc(hidden)]
     pub fn require_operator(&self, action: &str) -> Result<()> {
         require_operator(self.user(), action)
     }
@@ -112,7 +113,8 @@ impl Operation for Add {
 
     async fn stage(&self, staging: &mut Staging<'_>) -> Result<Owner> {
         let Self(name, kind) = self;
-        if [OPERATOR, "information_schema", "system"].contains(&name.as_str())
+        if name == OPERATOR
+            || depot_format::RESERVED_NAMESPACES.contains(&name.as_str())
             || staging.txn.owner(name).await?.is_some()
         {
             return Err(Cause::OwnerExists(name.clone()).into());
@@ -126,7 +128,7 @@ impl Operation for Add {
         }
         let owner = Owner::new(name, *kind, staging.stamp);
         staging.audit("add", None, || format!("the {kind} {name}"));
-        staging.put(Record::Namespace(Namespace { name: name.clone(), owner: name.clone() }));
+        staging.put(Record::Namespace(Namespace::new(name, name)));
         staging.put(Record::Owner(owner.clone()));
         Ok(owner)
     }

@@ -57,11 +57,13 @@ impl Rights {
         Self { user: owner.name, organizations: owner.organizations }
     }
 
+    #[doc(hidden)]
     pub fn is_operator(&self) -> bool {
         self.user == OPERATOR
     }
 
     /// Whether the user may treat what `owner` has as their own.
+    #[doc(hidden)]
     pub fn acts_for(&self, owner: &str) -> bool {
         self.is_operator() || self.user == owner || self.organizations.contains_key(owner)
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use depot_catalog::{AuditEvent, TokenRow, Txn};
 use depot_format::{DatasetId, DatasetName, OPERATOR, Timestamp, check_word};
 use ring::digest::{SHA256, digest};
+use ring::hmac;
 
 use super::user_named;
 use crate::error::Cause;
@@ -42,10 +43,9 @@ fn is_same(given: &str, wanted: &str) -> bool {
     hash(given) == hash(wanted)
 }
 
-/// Half of a hash, so that it cannot be extended to sign more.
-fn signed(token: &TokenRow, dataset: DatasetId, expires: Timestamp) -> String {
-    let claim = format!("{}.{dataset}.{}", token.id, expires.0);
-    format!("{claim}.{}", &hash(&format!("{} {claim}", token.hash))[..32])
+/// Only the catalog has a token's hash, so nobody else can sign with it.
+fn signing_key(token: &TokenRow) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, token.hash.as_bytes())
 }
 
 impl Lake {
@@ -109,6 +109,7 @@ impl Lake {
     }
 
     /// Whether the lake has a user or a token, and so is not for whoever can reach it.
+    #[doc(hidden)]
     pub async fn has_accounts(&self) -> Result<bool> {
         Ok(self.shared.catalog.read().await?.has_owners_or_tokens().await?)
     }
@@ -131,19 +132,32 @@ impl Lake {
     }
 
     /// A lesser secret, which opens the files of one dataset for some hours, and ends with the token.
+    #[doc(hidden)]
     pub async fn file_key(&self, secret: &str, dataset: DatasetId) -> Result<String> {
-        Ok(signed(&self.token_with(secret).await?, dataset, self.now().plus(FILE_KEY_LIFE)))
+        let token = self.token_with(secret).await?;
+        if token.user != OPERATOR && token.user != self.user() {
+            return Err(Cause::BadToken.into());
+        }
+        // The operator may be acting as another user.
+        let acting = if token.user == self.user() { String::new() } else { hex::encode(self.user()) };
+        let claim = format!("{}.{dataset}.{}.{acting}", token.id, self.now().plus(FILE_KEY_LIFE).0);
+        Ok(format!("{claim}.{}", hex::encode(hmac::sign(&signing_key(&token), claim.as_bytes()))))
     }
 
     /// The same handle as the user of a [file key](Lake::file_key), and the dataset that it is for.
+    #[doc(hidden)]
     pub async fn authenticate_file_key(&self, key: &str) -> Result<(Lake, DatasetId)> {
-        let mut parts = key.split('.');
+        let (claim, signature) = key.rsplit_once('.').ok_or(Cause::BadToken)?;
+        let mut parts = claim.split('.');
         let token = self.live_token(parts.next()).await?;
+        let signature = hex::decode(signature).unwrap_or_default();
+        hmac::verify(&signing_key(&token), claim.as_bytes(), &signature).map_err(|_| Cause::BadToken)?;
         let mut number = || parts.next().and_then(|it| it.parse::<i64>().ok()).ok_or(Cause::BadToken);
         let (dataset, expires) = (DatasetId(number()?), Timestamp(number()?));
-        match self.now() < expires && is_same(key, &signed(&token, dataset, expires)) {
-            true => Ok((self.acting_as(&token.user), dataset)),
-            false => Err(Cause::BadToken.into()),
+        let acting = parts.next().and_then(|it| String::from_utf8(hex::decode(it).ok()?).ok());
+        match acting.filter(|_| self.now() < expires) {
+            Some(user) => Ok((self.acting_as(if user.is_empty() { &token.user } else { &user }), dataset)),
+            None => Err(Cause::BadToken.into()),
         }
     }
 }

@@ -90,10 +90,7 @@ impl Transaction {
             }
         }
         self.validate(&editor.schema)?;
-        if draft.dataset.stream.is_some() && keys_of(&editor.schema).next().is_some() {
-            let problem = format!("{name} cannot have a unique key: one repeated key would stop the stream");
-            return Err(Cause::Refused(problem).into());
-        }
+        super::streams::check_stream(&draft.dataset, &editor.schema)?;
         draft.set_schema(editor.schema);
         if !draft.schema.accepts_rows_of(&before) {
             self.verify_tightened(&draft.snapshot(&self.view).await?, &before).await?;

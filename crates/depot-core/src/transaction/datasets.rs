@@ -24,7 +24,7 @@ impl Transaction {
     pub async fn create_namespace(&mut self, name: &str) -> Result<()> {
         self.view.shared().check_writable()?;
         let name = DatasetName::namespace_part(name)?;
-        if ["information_schema", "system"].contains(&name.as_str()) {
+        if depot_format::RESERVED_NAMESPACES.contains(&name.as_str()) {
             return Err(Cause::NamespaceReserved(name).into());
         }
         if self.has_namespace(&name).await? {
@@ -206,6 +206,7 @@ impl Transaction {
     }
 
     /// Says which pipeline has a file for a derived dataset. It gets no new version.
+    #[doc(hidden)]
     pub async fn set_pipeline(&mut self, name: &DatasetName, pipeline: Option<String>) -> Result<()> {
         self.change_derived(name, |dataset| dataset.pipeline = pipeline).await
     }

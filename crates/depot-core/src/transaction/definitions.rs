@@ -76,10 +76,8 @@ pub(super) async fn check_virtual(staging: &mut Staging<'_>, dataset: &Dataset, 
         "only a query can be computed as a part of another"
     } else if new.is_some_and(|it| it.volatile) || all.iter().any(|it| it.volatile) {
         "a definition of it is volatile, so each read would give other rows"
-    } else if dataset.upkeep.max_staleness_millis.is_some() {
-        "it has a schedule, which stores its versions"
     } else {
-        return Ok(());
+        return crate::references::refuse_scheduled_virtual(dataset);
     };
     Err(Cause::Refused(format!("{} cannot be virtual: {obstacle}", dataset.name)).into())
 }

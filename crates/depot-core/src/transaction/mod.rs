@@ -11,7 +11,6 @@ mod definitions;
 mod draft;
 mod overlay;
 mod raw;
-mod retry;
 mod rows;
 mod stage;
 mod stage_rows;
@@ -101,6 +100,7 @@ pub struct Definition {
     pub volatile: bool,
     pub traits: Traits,
     pub packages: BTreeMap<String, String>,
+    #[doc(hidden)]
     pub blueprint: Option<BlueprintRecord>,
     /// Absent means weak for a new dataset, and no change for one that is redefined.
     pub references: Option<Strength>,
@@ -123,6 +123,7 @@ impl Definition {
     }
 
     /// An input with no columns bound is given all that it has.
+    #[doc(hidden)]
     pub fn python(source: impl Into<String>, inputs: Vec<Input>, packages: BTreeMap<String, String>) -> Self {
         let mut definition =
             Self { language: Language::Python, packages, ..Self::sql(source, inputs, Schema::default()) };
@@ -138,7 +139,10 @@ impl Definition {
 
     pub(crate) fn record(self, dataset: DatasetId, id: TransformationId, output: Option<SchemaId>) -> Transformation {
         let Self { language, source, inputs, volatile, traits, packages, blueprint, .. } = self;
-        Transformation { dataset, id, language, source, inputs, output, volatile, traits, packages, blueprint }
+        let mut record = Transformation::new(dataset, id, language, &source, inputs);
+        (record.output, record.volatile, record.traits) = (output, volatile, traits);
+        (record.packages, record.blueprint) = (packages, blueprint);
+        record
     }
 }
 
@@ -148,6 +152,7 @@ impl Definition {
 pub struct Delivery {
     pub sources: Vec<SourceFile>,
     /// Becomes the dataset's [`reading`](depot_format::Dataset::reading).
+    #[doc(hidden)]
     pub reading: BTreeMap<String, String>,
 }
 
@@ -248,12 +253,13 @@ impl Transaction {
     }
 
     /// [`Transaction::set_idempotency_key`] for one of several commits under the same key, from 0.
+    #[doc(hidden)]
     pub async fn set_idempotency_step(&mut self, key: &str, step: u64) -> Result<bool> {
         check_word("idempotency key", key)?;
         let branch = self.view.line().fork().map(|_| format!("-{}", self.view.line().id())).unwrap_or_default();
         let name = self.key.insert(format!("key{branch}/{step}/{}@{key}", self.view.lake().user()));
         let used = self.view.connect().await?.producer(name).await?;
-        Ok(used.is_some_and(|used| used.expires.is_none_or(|expires| self.view.lake().now() < expires)))
+        Ok(used.is_some_and(|used| used.counts_at(self.view.lake().now())))
     }
 
     /// Makes the commit conflict if this version, newest in the view, is no longer the newest. For a pending

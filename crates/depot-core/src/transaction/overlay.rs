@@ -55,9 +55,7 @@ impl Overlay {
 
     pub fn edit_namespaces(&self, namespaces: &mut Vec<Namespace>, user: &str) {
         namespaces.retain(|namespace| !self.work.dropped_namespaces.contains(&namespace.name));
-        namespaces.extend(
-            self.work.new_namespaces.iter().map(|name| Namespace { name: name.clone(), owner: user.to_owned() }),
-        );
+        namespaces.extend(self.work.new_namespaces.iter().map(|name| Namespace::new(name, user)));
     }
 
     fn draft(&self, pending_id: i64) -> Option<&Arc<Draft>> {

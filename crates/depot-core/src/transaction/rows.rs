@@ -162,6 +162,7 @@ impl Transaction {
     }
 
     /// What the commit would do to a table or a raw dataset, if no other came first. Absent if it would make it.
+    #[doc(hidden)]
     pub async fn preview(&mut self, name: &DatasetName) -> Result<Option<DatasetChange>> {
         let mut draft = Arc::unwrap_or_clone(self.source(name).await?);
         let Some(newest) = draft.base.as_ref().and_then(|base| Some(base.listing.newest.as_ref()?.number)) else {

@@ -35,16 +35,11 @@ impl Operation for Arc<Transaction> {
     async fn stage(&self, staging: &mut Staging<'_>) -> Result<Committed> {
         if let Some(name) = &self.key {
             let used = staging.txn.producer(name).await?;
-            if let Some(used) = used.filter(|used| used.expires.is_none_or(|expires| staging.stamp.time < expires)) {
+            if let Some(used) = used.filter(|used| used.counts_at(staging.stamp.time)) {
                 return Ok(Committed { commit: Some(used.commit), repeated: true, ..Committed::default() });
             }
             let expires = Some(staging.stamp.time.plus(staging.state.settings.key_lifetime()));
-            staging.put(Record::Producer(Producer {
-                name: name.clone(),
-                offset: 0,
-                commit: staging.stamp.commit,
-                expires,
-            }));
+            staging.put(Record::Producer(Producer { name: name.clone(), commit: staging.stamp.commit, expires }));
         }
 
         let work = &self.work;
@@ -61,7 +56,7 @@ impl Operation for Arc<Transaction> {
             }
             let owner = namespace_owner(staging.txn, name, &staging.user).await?;
             staging.audit("create", None, || format!("the namespace {name}"));
-            staging.put(Record::Namespace(Namespace { name: name.clone(), owner }));
+            staging.put(Record::Namespace(Namespace::new(name, &owner)));
         }
         for (seen, _) in &work.drops {
             let mut dataset = named(staging, seen, &format!("drops {}", seen.name)).await?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use depot_format::{Dataset, DatasetId, DatasetKind, DatasetName, Record, Stream};
+use depot_format::{Dataset, DatasetId, DatasetKind, DatasetName, Record, Schema, Stream, Type};
 
 use super::{Draft, Transaction};
 use crate::commit::Staging;
@@ -16,6 +16,20 @@ use crate::{DataWriter, Listing, Result, View};
 
 fn no_stream(name: &DatasetName) -> Cause {
     Cause::Refused(format!("{name} is not a stream"))
+}
+
+/// Refuses columns and rules under which a stream could not go on.
+pub(super) fn check_stream(dataset: &Dataset, schema: &Schema) -> Result<()> {
+    let (Some(stream), name, time) = (&dataset.stream, &dataset.name, Stream::TIME_COLUMN) else { return Ok(()) };
+    let has_time = schema.position(time).is_some_and(|place| schema.fields[place].kind == Type::TimestampTz);
+    let problem = if super::keys_of(schema).next().is_some() {
+        format!("{name} cannot have a unique key: one repeated key would stop the stream")
+    } else if stream.retain_millis.is_some() && !has_time {
+        format!("{name} expires its rows, and so needs the column {time} as a TIMESTAMPTZ")
+    } else {
+        return Ok(());
+    };
+    Err(Cause::Refused(problem).into())
 }
 
 impl Draft {
@@ -34,6 +48,7 @@ impl View {
     }
 
     /// A dataset by its id, as it is now, unless it has been dropped or the user may not see it.
+    #[doc(hidden)]
     pub async fn dataset_with_id(&self, id: DatasetId) -> Result<Option<Dataset>> {
         let mut txn = self.connect().await?;
         let mut finder = self.finder(&mut txn);
@@ -47,6 +62,7 @@ impl View {
 impl Transaction {
     /// Makes a table a stream, changes its settings, or with `None` makes it a plain table again. `dead_letters`
     /// names a table of the user's own, and may be left out to keep the one that the stream has.
+    #[doc(hidden)]
     pub async fn set_stream(
         &mut self,
         name: &DatasetName,
@@ -82,6 +98,7 @@ impl Transaction {
 
     /// The record of a stream that the user may write. If its offsets are then moved, the commit conflicts with any
     /// change to them or to its settings since this record.
+    #[doc(hidden)]
     pub async fn stream(&mut self, name: &DatasetName) -> Result<Dataset> {
         self.view.line().refuse_unless_main("feed a stream")?;
         let dataset = self.table(name).await?.dataset.clone();
@@ -89,6 +106,7 @@ impl Transaction {
     }
 
     /// The present name and settings of a stream that messages were pushed to, if it still takes them.
+    #[doc(hidden)]
     pub async fn pushable(&mut self, id: DatasetId) -> Result<(DatasetName, Stream)> {
         let gone = || Cause::Refused("the stream was dropped while these messages waited".into());
         let name = self.view.dataset_with_id(id).await?.ok_or_else(gone)?.name;
@@ -101,6 +119,7 @@ impl Transaction {
     }
 
     /// Says where the next window of a stream starts in each partition.
+    #[doc(hidden)]
     pub async fn set_offsets(&mut self, name: &DatasetName, offsets: Vec<i64>) -> Result<()> {
         self.view.lake().require_operator("move the offsets of a stream")?;
         self.stream(name).await?;
@@ -111,14 +130,17 @@ impl Transaction {
     }
 
     /// Appends to the dead letters of a stream, as anyone may who may write the stream.
+    #[doc(hidden)]
     pub async fn add_dead_letters(&mut self, name: &DatasetName, rows: &RecordBatch) -> Result<()> {
         let stream = self.stream(name).await?;
         let id = stream.stream.as_ref().map_or(stream.id, |it| it.dead_letters);
         let found = self.view.connect().await?.dataset(id).await?;
+        let unusable = |problem: &str| {
+            let hint = format!("give it another with `depot stream alter {name} --dead-letters TABLE`");
+            Cause::Refused(format!("{name} has a bad message, and its table of dead letters {problem}; {hint}"))
+        };
         let Some(row) = found.filter(|row| row.dataset.dropped.is_none() && row.dataset.owner == stream.owner) else {
-            let hint = format!("give it one with `depot stream alter {name} --dead-letters TABLE`");
-            let problem = "its table of dead letters has been dropped, or has another owner";
-            return Err(Cause::Refused(format!("{name} has a bad message, and {problem}; {hint}")).into());
+            return Err(unusable("has been dropped, or has another owner").into());
         };
         let mut draft = match self.work.drafts.get(&id) {
             Some(draft) => Draft::clone(draft),
@@ -137,7 +159,10 @@ impl Transaction {
             }
         };
         if super::keys_of(&draft.schema).next().is_some() {
-            return Err(Cause::Refused(format!("the dead letters of {name} must have no unique key")).into());
+            return Err(unusable("has a unique key").into());
+        }
+        if let Some(lost) = rows.schema_ref().fields().iter().find(|it| draft.schema.position(it.name()).is_none()) {
+            return Err(unusable(&format!("has lost its column {}", lost.name())).into());
         }
         let mut writer = DataWriter::new(&self.view, draft.schema.clone())?;
         writer.write(rows).await?;
@@ -159,6 +184,9 @@ pub(super) async fn stage_stream(
         Some(seen) => (seen.stream != wanted.stream, draft.moves_offsets()),
         None => (wanted.stream.is_some(), false),
     };
+    if !is_set && draft.is_reshaped() {
+        check_stream(&dataset, &draft.schema)?;
+    }
     if !is_set && !has_moved {
         return Ok(dataset);
     }
@@ -172,6 +200,13 @@ pub(super) async fn stage_stream(
     dataset.stream.clone_from(&wanted.stream);
     dataset.stream.iter_mut().for_each(|it| it.dead_letters = *ids.get(&it.dead_letters).unwrap_or(&it.dead_letters));
     if is_set {
+        // Another commit may have changed the columns since the draft was made.
+        let newest = if draft.makes_version() { None } else { staging.newest(dataset.id).await? };
+        let stored = match newest.and_then(|it| it.schema) {
+            Some(id) => staging.txn.schema(id).await?,
+            None => None,
+        };
+        check_stream(&dataset, stored.as_ref().map_or(&draft.schema, |it| &it.schema))?;
         staging.audit("change", Some((&dataset, None)), || "its stream".to_owned());
     }
     staging.put(Record::Dataset(dataset.clone()));

@@ -73,6 +73,7 @@ impl Upserter {
     }
 
     /// Says whether [`Upserter::push`] would take these rows.
+    #[doc(hidden)]
     pub fn check(&self, batch: &RecordBatch) -> Result<()> {
         self.prepare(batch).map(drop)
     }

@@ -237,6 +237,7 @@ impl DataWriter {
     }
 
     /// Has even a few rows written to a file of their own. Call it before the first write.
+    #[doc(hidden)]
     pub fn never_inline(&mut self) {
         self.held.take_if(|held| held.is_empty());
     }
@@ -251,6 +252,7 @@ impl DataWriter {
     }
 
     /// Says whether [`DataWriter::write`] would take these rows, without taking them.
+    #[doc(hidden)]
     pub fn check(&self, batch: &RecordBatch) -> Result<()> {
         self.prepare(batch).map(drop)
     }

@@ -101,7 +101,7 @@ impl Import {
                 _ => self.done.versions_missing += 1,
             }
         }
-        self.lake.set_upkeep(&self.name, Upkeep::default()).await?;
+        self.lake.set_upkeep(&self.name, |it| it.manual_compaction = false).await?;
         let mut transaction = self.lake.begin().await?;
         transaction.rename(&self.name, name).await?;
         transaction.commit().await?;
@@ -178,9 +178,7 @@ impl Import {
             .replace((state.schema.clone(), state.partitions.clone(), state.scan.physical_schema().clone()))
             .is_none()
         {
-            let mut upkeep = Upkeep::default();
-            upkeep.manual_compaction = true;
-            self.lake.set_upkeep(&self.name, upkeep).await?;
+            self.lake.set_upkeep(&self.name, |it| it.manual_compaction = true).await?;
         }
         self.learn_copies(&added, &counts).await
     }

@@ -43,7 +43,7 @@ fn millis(version: &DatasetVersion) -> i64 {
 /// Describes a version, which is computed if need be, with the stored ones before it as its history.
 pub async fn table(view: &View, selector: &Selector, engine: Arc<dyn Engine>) -> Result<Table> {
     let version = view.resolve(selector).await?;
-    let cache = view.cache().of(&version);
+    let cache = view.cache().personal(&version);
     if let Some(id) = version.version.schema {
         types::schema(view.schema(id).await?.as_ref())?;
     }

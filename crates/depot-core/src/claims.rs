@@ -1,17 +1,18 @@
-//! Running work again after a conflict.
+//! Claims, by which processes keep out of each other's way, and running work again after a conflict.
 //!
 //! Work that keeps losing takes the **turn** on the dataset that it lost on: a claim on its version 0.
 //! Other transactions that read before they write then hold back their commits to that dataset.
 //! Whoever has a turn waits for no other, so turns cannot deadlock.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use depot_format::{DatasetId, VersionNumber};
 
 use crate::error::Cause;
 use crate::lake::Shared;
-use crate::materialize::Claim;
-use crate::{Error, Lake, Result};
+use crate::lease::WriteAttempt;
+use crate::{Error, Lake, Result, View};
 
 const TRIES: u32 = 24;
 const TRIES_WITHOUT_TURN: u32 = 2;
@@ -19,6 +20,28 @@ const TURN: VersionNumber = VersionNumber(0);
 
 tokio::task_local! {
     static HAS_TURN: bool;
+}
+
+/// The right to compute a version, or to compact or commit to a dataset. Dropping it lets the next process have it.
+pub(crate) struct Claim {
+    view: View,
+    pub attempt: Arc<WriteAttempt>,
+}
+
+impl Claim {
+    pub async fn try_take(view: &View, dataset: DatasetId, version: VersionNumber) -> Result<Option<Self>> {
+        let (shared, attempt) = (view.shared(), view.hold().attempt());
+        let is_ours = shared.catalog.claim(dataset, version, attempt.id, shared.lease.now().await?).await?;
+        Ok(is_ours.then(|| Claim { view: view.clone(), attempt }))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let (catalog, attempt) = (self.view.shared().catalog.clone(), self.attempt.id);
+        // If this fails, the next heartbeat shows that the attempt has ended.
+        self.view.shared().storage.chore(async move { drop(catalog.release_claim(attempt).await) });
+    }
 }
 
 impl Lake {
