@@ -163,3 +163,25 @@ async fn a_large_append_is_read_the_same_whatever_comes_late_in_it() {
         assert_eq!(lake.objects("data").len(), 1);
     }
 }
+
+#[tokio::test]
+async fn values_after_many_rejected_words_settle_their_own_style() {
+    let dates = (depot_core::Type::Date, ["01/02/2024", "01/13/2024"], "2024-01-02|2024-01-13");
+    let numbers = (depot_core::Type::Float64, ["1,234", "2,5"], "1.234|2.5");
+    let mut lake = TestLake::new().await;
+    for (kind, last, wanted) in [dates, numbers] {
+        let values = || std::iter::repeat_n("pending", 70).chain(last);
+        let tabs: String = values().map(|it| format!("1\t{it}\n")).collect();
+        let records: String = values().map(|it| format!("{{\"theirs\": \"{it}\"}}\n")).collect();
+        for (file, content) in [("a.tsv", format!("id\ttheirs\n{tabs}")), ("a.jsonl", records)] {
+            let said = |it: &mut IngestOptions| {
+                it.rejects = Some(lake.folder.path().join("rejects.csv"));
+                (it.read.renames, it.read.header_rows) = (vec![("theirs".into(), "v".into())], Some(1));
+                it.read.types = vec![("v".into(), kind.clone())];
+            };
+            assert_eq!(load_with(&lake, &[(file, content.as_bytes())], said).await.unwrap().rejected, 70, "{file}");
+            assert_eq!(lake.sql("SELECT v FROM t ORDER BY v").await, wanted, "{file}");
+            lake.sql("DROP TABLE t").await;
+        }
+    }
+}

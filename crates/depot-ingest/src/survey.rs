@@ -129,7 +129,7 @@ impl Plan {
     ) -> Result<Self, IngestError> {
         let is_one = sources.len() == 1;
         let all = sources.first().filter(|_| is_one).map_or("the files", |it| &it.name).to_owned();
-        let rules = Rules::of(options).map_err(|error| IngestError::file(&all, error))?;
+        let rules = Rules::of(options, target.is_tolerant).map_err(|error| IngestError::file(&all, error))?;
         let (context, mut shapes, mut files) = (Context { options, rules: &rules, target }, Vec::new(), Vec::new());
         for source in sources {
             notes.file = (!is_one).then(|| source.name.clone());

@@ -183,6 +183,7 @@ pub(crate) fn inspect(
     }
 
     let is_typed = |name: &String| {
+        let name = options.renames.iter().find(|it| it.0.eq_ignore_ascii_case(name)).map_or(name, |it| &it.1);
         let declared = options.types.iter().find(|it| it.0.eq_ignore_ascii_case(name)).map(|it| &it.1);
         declared.or(context.target.kind(name)).is_some_and(|kind| *kind != Type::Text)
     };

@@ -83,7 +83,7 @@ pub(crate) struct Evidence {
     /// A value whose meaning depends on the mark, and one that depends on the order.
     pub unclear_number: Option<Example>,
     pub unclear_date: Option<Example>,
-    /// The table has it as something else than text, so every value counts.
+    /// It is to have a type, which may be one of words, such as UUID. Each of its markers then counts.
     pub is_wanted_typed: bool,
 }
 
@@ -143,20 +143,20 @@ impl Evidence {
         self.no_family != 0
     }
 
-    /// Whether it is surely text.
-    fn has_seen_enough(&self) -> bool {
+    /// Whether it is surely text, or else fails the load.
+    fn has_seen_enough(&self, rules: &Rules) -> bool {
         let signs = seen::NOT_TWO_CAPITALS | seen::TRUE_WORD;
-        self.words >= ENOUGH_WORDS && !self.is_wanted_typed && self.seen & signs == signs
+        self.words >= ENOUGH_WORDS && !rules.is_tolerant && !self.is_wanted_typed && self.seen & signs == signs
     }
 
     /// [`Evidence::see`] for many cells and their lines. Of usual values that are alike, it looks into the first only.
     pub fn see_all<'a>(&mut self, cells: impl Iterator<Item = (Cell<'a>, u64)>, rules: &Rules) {
         let (mut known, are_usual) = ([false; LOOKS], rules.are_usual());
         for (cell, line) in cells {
-            if self.has_seen_enough() && self.seen & seen::UNQUOTED != 0 {
+            if self.has_seen_enough(rules) && self.seen & seen::UNQUOTED != 0 {
                 return;
             }
-            match look(cell).filter(|_| are_usual && !self.has_seen_enough()) {
+            match look(cell).filter(|_| are_usual && !self.has_seen_enough(rules)) {
                 Some(look) if std::mem::replace(&mut known[look], true) => self.typed += 1,
                 _ => self.see(cell, line, rules),
             }
@@ -165,7 +165,7 @@ impl Evidence {
 
     pub fn see(&mut self, cell: Cell<'_>, line: u64, rules: &Rules) {
         self.seen |= when(cell.kind == Kind::Bare, seen::UNQUOTED);
-        if self.has_seen_enough() || rules.is_null(cell) {
+        if self.has_seen_enough(rules) || rules.is_null(cell) {
             return;
         }
         let example = || Example { file: None, line, text: cell.text.chars().take(80).collect() };

@@ -34,6 +34,8 @@ pub(crate) struct Cell<'a> {
 pub(crate) struct Rules {
     pub dates: DateFormat,
     pub nulls: Vec<String>,
+    /// Bad rows are set aside, so a column may have a type however many words it has.
+    pub is_tolerant: bool,
 }
 
 /// The ways of writing that a value is missing.
@@ -67,12 +69,12 @@ const BOOLEANS: [[&str; 2]; 8] = [
 ];
 
 impl Rules {
-    pub fn of(options: &ReadOptions) -> Result<Self> {
+    pub fn of(options: &ReadOptions, is_tolerant: bool) -> Result<Self> {
         let dates = match (&options.date_format, options.recalled("date-format")) {
             (Some(given), _) => given.parse()?,
             (None, earlier) => DateFormat { order: None, ..earlier.and_then(|it| it.parse().ok()).unwrap_or_default() },
         };
-        Ok(Self { dates, nulls: options.nulls.clone() })
+        Ok(Self { dates, nulls: options.nulls.clone(), is_tolerant })
     }
 
     /// Whether nothing has been said that changes what a usual value means.
