@@ -113,6 +113,34 @@ async fn columns_follow_the_files_and_dependents_are_protected() {
 }
 
 #[tokio::test]
+async fn a_guess_about_one_file_does_not_hold_for_the_others() {
+    let mut lake = TestLake::new().await;
+    let documents: [(&str, &[u8]); 2] =
+        [("1.json", br#"{"data":[{"a":1},{"a":2}]}"#), ("2.json", br#"{"results":[{"a":3,"data":0}]}"#)];
+    deliver(&lake, &documents, Mode::Create).await;
+    assert_eq!(lake.sql("SELECT a FROM t").await, "1|2|3");
+    deliver(&lake, &[("3.json", br#"[{"a":4}]"#)], Mode::Append).await;
+    assert_eq!(lake.sql("SELECT a FROM t").await, "1|2|3|4");
+
+    lake.sql("DROP TABLE t").await;
+    deliver(&lake, &[("1.csv", b"id,v\n1,2\n3,4\n"), ("2.csv", b"5,6\n7,8\n")], Mode::Create).await;
+    assert_eq!(lake.sql("SELECT id, column1 FROM t").await, "1 NULL|3 NULL|NULL 5|NULL 7");
+}
+
+#[tokio::test]
+async fn an_encoding_is_remembered_and_kept_files_keep_their_options() {
+    let mut lake = TestLake::new().await;
+    let said = |it: &mut depot_ingest::IngestOptions| {
+        (it.raw, it.read.encoding, it.read.separator) = (true, Some("windows-1251".into()), Some(b'!'));
+    };
+    load_with(&lake, &[("1.csv", b"a!b\n\xcf\xf0\xe8\xe2\xe5\xf2!1\n")], said).await.unwrap();
+    deliver(&lake, &[("2.csv", b"a,b\n\xcf\xee\xea\xe0,2\n")], Mode::Append).await;
+    let done = deliver(&lake, &[("3.csv", "a,b,c\nМир,3,4\n".as_bytes())], Mode::Append).await;
+    assert_eq!(columns(&done), "a VARCHAR, b BIGINT, c BIGINT");
+    assert_eq!(lake.sql("FROM t").await, "Привет 1 NULL|Пока 2 NULL|Мир 3 4");
+}
+
+#[tokio::test]
 async fn raw_files_are_no_rows_to_change() {
     let mut lake = TestLake::new().await;
     deliver(&lake, &[("a.png", b"\x89PNG")], Mode::Create).await;

@@ -269,9 +269,7 @@ async fn deliver(
         }
     };
     outcome.map_err(|error| if error.kind() == ErrorKind::Invalid { refused(error.into()) } else { error.into() })?;
-    let said = options.read.given().into_iter();
-    let lasting = ["encoding", "header-rows", "date-format", "decimal", "null", "sheet", "records", "rename"];
-    notes.remembered.extend(said.filter(|(flag, _)| lasting.contains(&flag.as_str())));
+    notes.remembered.extend(options.read.lasting());
     transaction.set_delivery(table, Delivery::new(hashes, notes.remembered.clone())).await?;
     let rejected = rejects.count;
     rejects.finish()?;

@@ -11,6 +11,8 @@ pub(crate) struct Notes {
     pub warnings: Vec<String>,
     /// What settles the same questions for the next delivery, by the names of the flags.
     pub remembered: BTreeMap<String, String>,
+    /// Of that, what each file has shown of its own layout, by its relative path.
+    pub layouts: BTreeMap<String, BTreeMap<String, String>>,
     /// The file that is being read, where there are several.
     pub file: Option<String>,
 }

@@ -6,6 +6,14 @@ use depot_core::Type;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::Format;
+use crate::notes::Notes;
+
+/// The flags that hold for later deliveries too.
+const LASTING: [&str; 8] = ["encoding", "header-rows", "date-format", "decimal", "null", "sheet", "records", "rename"];
+/// The flags that overrule a file if they were given, and otherwise only settle what it leaves open.
+const FIRM: [&str; 5] = ["date-format", "decimal", "encoding", "header-rows", "records"];
+/// The guesses that hold for one file, and not for those that came with it.
+const OF_ONE_FILE: [&str; 3] = ["header-rows", "records", "sheet"];
 
 /// What stands between the whole part of a number and its fraction.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,7 +74,7 @@ impl ReadOptions {
     }
 
     /// The options that were given, by the names of their flags.
-    pub(crate) fn given(&self) -> BTreeMap<String, String> {
+    fn given(&self) -> BTreeMap<String, String> {
         let character = |byte: u8| char::from(byte).to_string();
         let renames = (!self.renames.is_empty()).then(|| serde_json::json!(self.renames).to_string());
         let all = [
@@ -88,6 +96,11 @@ impl ReadOptions {
         all.into_iter().filter_map(|(flag, value)| Some((flag.to_owned(), value?))).collect()
     }
 
+    /// Those of them that a dataset remembers.
+    pub(crate) fn lasting(&self) -> impl Iterator<Item = (String, String)> {
+        self.given().into_iter().filter(|(flag, _)| LASTING.contains(&flag.as_str()))
+    }
+
     /// The options for a later delivery. One that cuts rows off is never carried over, since it could lose data.
     pub(crate) fn recalling(&self, remembered: &BTreeMap<String, String>) -> Self {
         let mut options = Self { remembered: remembered.clone(), ..self.clone() };
@@ -101,6 +114,17 @@ impl ReadOptions {
         options
     }
 
+    /// What is stored with the raw file at `path`, so that it reads alone as it did among the others.
+    pub(crate) fn for_raw(&self, path: &str, notes: &Notes) -> BTreeMap<String, String> {
+        let (mut stored, given) = (notes.remembered.clone(), self.given());
+        stored.retain(|key, _| !key.contains(':') && key != "raw-format" && !OF_ONE_FILE.contains(&key.as_str()));
+        stored.extend(notes.layouts.get(path).cloned().unwrap_or_default());
+        let firm: Vec<&str> = FIRM.into_iter().filter(|flag| given.contains_key(*flag)).collect();
+        stored.extend((!firm.is_empty()).then(|| ("given".to_owned(), firm.join(" "))));
+        stored.extend(given);
+        stored
+    }
+
     /// The options with which a raw file was taken.
     pub(crate) fn of_raw(stored: &BTreeMap<String, String>) -> Self {
         let text = |flag: &str| stored.get(flag).cloned();
@@ -109,13 +133,13 @@ impl ReadOptions {
             date_format: firm("date-format"),
             decimal: firm("decimal").map(|it| if it == "," { DecimalMark::Comma } else { DecimalMark::Point }),
             format: stored.get("input-format").and_then(|name| Format::named(name)),
-            encoding: text("encoding"),
+            encoding: firm("encoding"),
             separator: text("separator").and_then(|it| it.bytes().next()),
             quote: text("quote").map(|it| it.bytes().next()),
             skip: text("skip").and_then(|it| it.parse().ok()),
-            header_rows: text("header-rows").and_then(|it| it.parse().ok()),
+            header_rows: firm("header-rows").and_then(|it| it.parse().ok()),
             skip_footer: text("skip-footer").and_then(|it| it.parse().ok()),
-            records: text("records"),
+            records: firm("records"),
             max_expansion: text("max-expansion").and_then(|it| it.parse().ok()),
             ..Self::default()
         };

@@ -32,6 +32,8 @@ pub(crate) struct Source {
     stored: Option<Arc<Stored>>,
     /// What [`Source::seekable`] has written.
     plain: Arc<OnceLock<TempPath>>,
+    /// For a file of an earlier delivery that is surveyed beside new ones, the options of that delivery.
+    pub options: Option<Arc<ReadOptions>>,
     /// Is told of each run of bytes that is read.
     pub on_read: Arc<dyn Fn(u64) + Send + Sync>,
 }
@@ -53,6 +55,7 @@ impl Source {
             _copy: None,
             stored: None,
             plain: Arc::default(),
+            options: None,
             on_read: Arc::new(|_| {}),
         }
     }

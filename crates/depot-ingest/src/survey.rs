@@ -134,7 +134,15 @@ impl Plan {
         for source in sources {
             notes.file = (!is_one).then(|| source.name.clone());
             let surveyed = guarded(|| {
-                let Inspected { layout, mut columns } = reader::inspect(&source, &context, notes)?;
+                let options = source.options.as_deref().unwrap_or(options);
+                let rules = Rules::of(options, target.is_tolerant)?;
+                let context = Context { options, rules: &rules, target };
+                let earlier = std::mem::take(&mut notes.remembered);
+                let inspected = reader::inspect(&source, &context, notes);
+                let shown = std::mem::replace(&mut notes.remembered, earlier);
+                notes.remembered.extend(shown.clone());
+                notes.layouts.insert(source.relative.clone(), shown);
+                let Inspected { layout, mut columns } = inspected?;
                 let name = Arc::from(source.name.as_str());
                 for (_, shape) in columns.iter_mut().filter(|_| !is_one) {
                     shape.each_evidence(&mut |evidence| evidence.name_file(&name));

@@ -209,8 +209,8 @@ pub(super) fn find(source: &Source, format: Format, context: &Context<'_>, notes
     if scanner.peek()?.is_some() || format == Format::JsonLines {
         return Ok(if is_one_line { Form::Lines } else { keys(".") });
     }
-    found.retain(|keys| context.target.kind(&keys[0]).is_none());
     let is_earlier = |keys: &&Vec<String>| options.recalled("records") == Some(&keys.join("."));
+    found.retain(|keys| is_earlier(&keys) || context.target.kind(&keys[0]).is_none());
     // A document with an id is a thing itself, and its arrays are its parts.
     found.retain(|keys| {
         !has_id || is_earlier(&keys) || keys.last().is_some_and(|it| it != "items" && USUAL_KEYS.contains(&it.as_str()))

@@ -25,12 +25,12 @@ async fn fit(sources: &[Source], read: &ReadOptions, columns: &[Field], notes: &
     {
         return false;
     }
-    let (sources, stored) = (sources.to_vec(), ReadOptions::of_raw(&reading(read, &own)));
+    let files = as_stored(sources, read, &own);
     let verify = move || {
-        let rows = |source: Source| {
-            FileRows::for_target(source.quiet(), &stored, target.clone())?.try_for_each(|it| it.map(drop))
+        let rows = |(source, stored): (Source, ReadOptions)| {
+            FileRows::for_target(source, &stored, target.clone())?.try_for_each(|it| it.map(drop))
         };
-        Ok(sources.into_iter().try_for_each(rows)?)
+        Ok(files.into_iter().try_for_each(rows)?)
     };
     let does_fit = blocking(verify).await.is_ok();
     if does_fit {
@@ -39,12 +39,9 @@ async fn fit(sources: &[Source], read: &ReadOptions, columns: &[Field], notes: &
     does_fit
 }
 
-/// What it takes to read one of these files alone as all were read together.
-fn reading(read: &ReadOptions, notes: &Notes) -> BTreeMap<String, String> {
-    let given = read.given();
-    let firm: Vec<&str> = ["date-format", "decimal"].into_iter().filter(|flag| given.contains_key(*flag)).collect();
-    let firm = (!firm.is_empty()).then(|| ("given".to_owned(), firm.join(" ")));
-    notes.remembered.clone().into_iter().filter(|(key, _)| !key.contains(':')).chain(given).chain(firm).collect()
+/// New files, each with the options that a scan will have for it.
+fn as_stored(sources: &[Source], read: &ReadOptions, notes: &Notes) -> Vec<(Source, ReadOptions)> {
+    sources.iter().map(|it| (it.quiet(), ReadOptions::of_raw(&read.for_raw(&it.relative, notes)))).collect()
 }
 
 /// The columns that the new files and the kept ones have as a table.
@@ -59,29 +56,26 @@ async fn columns(
     {
         return Ok(earlier.columns.clone());
     }
-    let (mut all, mut old) = (Vec::new(), Vec::new());
+    let (mut all, mut scanned) = (Vec::new(), Vec::new());
     for (files, file) in kept.iter().flat_map(|files| files.all().iter().map(move |file| (files, file))) {
-        let source = super::fetch(files, file).await.map_err(|error| IngestError::file(&file.path, error))?;
-        all.push(source.clone());
-        old.push((source, ReadOptions::of_raw(&file.reading)));
+        let mut source = super::fetch(files, file).await.map_err(|error| IngestError::file(&file.path, error))?;
+        let stored = ReadOptions::of_raw(&file.reading);
+        scanned.push((source.clone(), stored.clone()));
+        source.options = Some(Arc::new(stored));
+        all.push(source);
     }
     all.extend_from_slice(sources);
     let schema = Arc::new(survey(all, read.clone(), Target::default(), notes).await?.schema());
     if schema.fields.is_empty() {
         return Err(IngestError::file("the files", "they have no records to take columns from"));
     }
-    // Each file is read with the options of its own delivery, which may not be these.
+    // The columns hold only if a scan, which takes each file by itself, can read them.
     let columns = schema.fields.clone();
-    old.extend(
-        sources
-            .iter()
-            .filter(|_| !read.types.is_empty())
-            .map(|it| (it.quiet(), ReadOptions::of_raw(&reading(read, notes)))),
-    );
+    scanned.extend(as_stored(sources, read, notes));
     let rows = move |(source, read): (Source, ReadOptions)| {
         FileRows::of(source, &read, Some(schema.clone()))?.try_for_each(|it| it.map(drop))
     };
-    blocking(move || Ok(old.into_iter().try_for_each(rows)))
+    blocking(move || Ok(scanned.into_iter().try_for_each(rows)))
         .await
         .map_err(|it| IngestError::file("the files", it))??;
     Ok(columns)
@@ -125,10 +119,10 @@ pub(crate) async fn deliver(
     } else {
         None
     };
-    let (raw, how) = match found {
+    let raw = match found {
         Some(Ok(columns)) => {
             *notes = trial;
-            (Raw::table(format, columns), reading(&read, notes))
+            Raw::table(format, columns)
         }
         Some(Err(error)) => {
             let hint = error
@@ -137,21 +131,21 @@ pub(crate) async fn deliver(
                 .map(|hint| format!("; {hint}"))
                 .unwrap_or_default();
             notes.warn(format!("SQL sees these files as bytes, and not as a table: {}{hint}", describe(&error)));
-            (Raw::bytes(format), BTreeMap::new())
+            Raw::bytes(format)
         }
-        None => (Raw::bytes(format), BTreeMap::new()),
+        None => Raw::bytes(format),
     };
-    let how: BTreeMap<String, String> = how.into_iter().filter(|(flag, _)| flag != "raw-format").collect();
+    let has_rows = raw.is_table;
     let mut writer = transaction.raw_writer(name, raw, options.mode == Mode::Replace).await?;
     for source in metered(sources, "loading", options) {
         let failed = |error: depot_core::BoxError| IngestError::file(&source.name, error);
         let file = tokio::fs::File::open(&source.path).await.map_err(|error| failed(error.into()))?;
-        writer.put(&source.relative, how.clone(), file, &*source.on_read).await?;
+        let how = if has_rows { read.for_raw(&source.relative, notes) } else { BTreeMap::new() };
+        writer.put(&source.relative, how, file, &*source.on_read).await?;
         source.check_unchanged().map_err(failed)?;
     }
     let schema = Some(writer.schema().shown());
-    let lasting = ["date-format", "decimal", "null", "sheet", "records", "rename"];
-    notes.remembered.extend(options.read.given().into_iter().filter(|(flag, _)| lasting.contains(&flag.as_str())));
+    notes.remembered.extend(options.read.lasting());
     transaction.store_raw(name, writer, notes.remembered.clone()).await?;
     Ok(Ingested { schema, rows: sources.len() as u64, ..Ingested::default() })
 }
