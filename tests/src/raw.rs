@@ -179,6 +179,21 @@ async fn a_table_is_exported_and_taken_back_in_each_format() {
 }
 
 #[tokio::test]
+async fn neither_an_export_nor_rejects_are_written_into_the_lake() {
+    let lake = TestLake::new().await;
+    let storage = lake.storage().strip_prefix(lake.folder.path()).unwrap().display().to_string();
+    let inside = format!("{storage}/new.csv");
+    let files: [(&str, &[u8]); 2] = [("in/a.csv", b"n\n1\n"), (&format!("in/{inside}"), b"n\n2\n")];
+    let refusal = load_with(&lake, &files, |it| it.rejects = Some(lake.storage().join("new.csv"))).await.unwrap_err();
+    assert_names(&chain(&refusal), &["cannot write", "inside the lake"]);
+    deliver(&lake, &files, Mode::Create).await;
+    for path in [inside.as_str(), ""] {
+        assert_names(&exported(&lake, "t", path, &inside).await.unwrap_err(), &["inside the lake"]);
+    }
+    assert!(!lake.storage().join("new.csv").exists() && !lake.folder.path().join("a.csv").exists());
+}
+
+#[tokio::test]
 async fn a_late_value_that_needs_the_whole_file_repeats_and_loses_no_row() {
     let mut lake = TestLake::new().await;
     let rows: String = (0..200_000).map(|id| format!("{id},some more words {id}\n")).collect();

@@ -13,7 +13,7 @@ use crate::format::is_tabular;
 use crate::notes::Notes;
 use crate::parallel::blocking;
 use crate::source::Source;
-use crate::{IngestError, Result};
+use crate::{IngestError, Location, Result};
 
 const MATCHING: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
@@ -48,15 +48,13 @@ pub(crate) async fn gather(
     };
     for input in inputs {
         let text = input.to_string_lossy();
-        let (name, found) = match Url::parse(&text).ok().filter(|_| text.contains("://")) {
-            Some(url) if url.password().is_some() || url.query().is_some() && url.scheme().starts_with("http") => {
-                ("that URL", Err("credentials and options go in the environment".into()))
+        let (name, found) = match Location::parse(input, true) {
+            Ok(Location::Local(path)) => (&*text, local(&path, &mut takes).await),
+            Ok(Location::Bucket(_)) => (&*text, remote(&text, &mut takes).await),
+            Err(_) if text.starts_with("http") => {
+                ("that URL", Err("Depot does not download; pipe it in, and give - as the file".into()))
             }
-            Some(url) if url.scheme() == "file" => {
-                (&*text, local(&url.to_file_path().unwrap_or_default(), &mut takes).await)
-            }
-            Some(_) => (&*text, remote(&text, &mut takes).await),
-            None => (&*text, local(input, &mut takes).await),
+            Err(error) => ("that URL", Err(error)),
         };
         match found.map_err(|error| IngestError::file(name, error))? {
             found if found.files.is_empty() => return Err(IngestError::file(name, "it has no files to take")),
@@ -147,15 +145,11 @@ fn walk(root: &Path, takes: &mut impl FnMut(&str) -> bool) -> Result<Vec<PathBuf
     Ok(files)
 }
 
-/// The store of a bucket, the URL of its root, and the rest of `text`.
+/// For the text of a [`Location::Bucket`]: its store, the URL of its root, and the rest as it is written.
 pub(crate) fn bucket(text: &str) -> Result<(std::sync::Arc<dyn object_store::ObjectStore>, &str, &str)> {
     let start = text.find("://").map_or(0, |at| at + 3);
     let (root, path) = text.split_at(text[start..].find('/').map_or(text.len(), |at| start + at));
-    let url = Url::parse(root)?;
-    if !matches!(url.scheme(), "s3" | "s3a" | "gs" | "az" | "azure" | "abfs" | "abfss") {
-        return Err("expected a path, s3://, gs:// or az://; pipe anything else in, and give - as the file".into());
-    }
-    Ok((depot_core::connect_bucket(&url, &[])?, root, path.trim_start_matches('/')))
+    Ok((depot_core::connect_bucket(&Url::parse(root)?, &[])?, root, path.trim_start_matches('/')))
 }
 
 async fn remote(text: &str, takes: &mut (impl FnMut(&str) -> bool + Send)) -> Result<Found> {

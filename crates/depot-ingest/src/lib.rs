@@ -13,6 +13,7 @@ mod grid;
 mod json;
 mod limits;
 mod load;
+mod location;
 mod names;
 mod notes;
 mod options;
@@ -33,6 +34,8 @@ pub use error::{BadRow, IngestError};
 pub use export::{ExportOptions, Exported, export};
 pub use format::Format;
 pub use load::{IngestOptions, Ingested, Mode, Progress, ingest};
+#[doc(hidden)]
+pub use location::Location;
 pub use options::{DecimalMark, ReadOptions};
 pub use raw::raw_rows;
 pub use reader::{FileRows, read_file};

@@ -16,7 +16,7 @@ use crate::gather::{gather, holds_rows, is_hidden};
 use crate::notes::Notes;
 use crate::parallel::blocking;
 use crate::reader::{Layout, Piece};
-use crate::rejects::{Rejects, sift};
+use crate::rejects::{Rejects, sift, unwritable};
 use crate::source::Source;
 use crate::survey::{DOUBT, Plan, Target};
 use crate::{Formats, IngestError, ReadOptions, Result, raw, target};
@@ -110,6 +110,9 @@ pub async fn ingest(
             return refused("raw files are kept whole, so neither a key nor rejects go with them");
         }
         _ => {}
+    }
+    if let Some(path) = &options.rejects {
+        lake.refuse_inside(path).map_err(|error| unwritable(path, error))?;
     }
     let is_wanted = |name: &str| {
         options.raw

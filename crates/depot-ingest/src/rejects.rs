@@ -20,7 +20,7 @@ pub(crate) struct Rejects {
     pub first: Option<(String, BadRow)>,
 }
 
-fn unwritable(path: &Path, source: impl Into<depot_core::BoxError>) -> IngestError {
+pub(crate) fn unwritable(path: &Path, source: impl Into<depot_core::BoxError>) -> IngestError {
     IngestError::Write { name: path.display().to_string(), source: source.into() }
 }
 

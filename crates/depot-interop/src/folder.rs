@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
+use depot_ingest::Location;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt};
@@ -35,31 +36,22 @@ pub(crate) struct Place {
 }
 
 /// Resolves links and `..` in as much of a path as exists.
-fn real_path(text: &str) -> std::io::Result<std::path::PathBuf> {
-    let path = std::path::absolute(text)?;
+fn real_path(path: &std::path::Path) -> std::io::Result<std::path::PathBuf> {
+    let path = std::path::absolute(path)?;
     let found = path.ancestors().find_map(|known| Some((known.canonicalize().ok()?, path.strip_prefix(known).ok()?)));
     Ok(found.map_or_else(|| path.clone(), |(real, rest)| real.components().chain(rest.components()).collect()))
 }
 
 impl Place {
     pub fn open(text: &str) -> Result<Self> {
-        let url = match text.contains("://") {
-            // The text is not repeated, because it may hold a secret.
-            true => Url::parse(text).reading("that URL")?,
-            false => {
-                let path = real_path(text).reading(text)?;
-                Url::from_file_path(path).map_err(|()| "it is no usable path").reading(text)?
+        // The text is not repeated, because it may hold a secret.
+        let location = Location::parse(std::path::Path::new(text), false).reading("that URL")?;
+        let (store, url): (Arc<dyn ObjectStore>, Url) = match location {
+            Location::Local(path) => {
+                let url = Url::from_file_path(real_path(&path).reading(text)?);
+                (Arc::new(LocalFileSystem::new()), url.map_err(|()| "it is no usable path").reading(text)?)
             }
-        };
-        let store: Arc<dyn ObjectStore> = match url.scheme() {
-            _ if url.password().is_some() || url.query().is_some() => {
-                return Err("credentials and options go in the environment").reading("that URL");
-            }
-            "file" => Arc::new(LocalFileSystem::new()),
-            "s3" | "s3a" | "gs" | "az" | "azure" | "abfs" | "abfss" => {
-                depot_core::connect_bucket(&url.join("/").reading(text)?, &[])?
-            }
-            _ => return Err("expected a path, s3://, gs:// or az://").reading(text),
+            Location::Bucket(url) => (depot_core::connect_bucket(&url.join("/").reading(text)?, &[])?, url),
         };
         Ok(Self { store, path: Path::from_url_path(url.path()).reading(text)?, url })
     }

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Component, Path};
 
-use depot_core::{FieldIds, RawFiles, Snapshot};
+use depot_core::{FieldIds, Lake, RawFiles, Snapshot};
 use futures::StreamExt;
 use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
@@ -15,7 +15,7 @@ use tokio::io::AsyncWriteExt;
 use crate::format::{Packing, canonical, extension};
 use crate::parallel::blocking;
 use crate::translate::{Data, ROWS};
-use crate::{Formats, IngestError, ReadOptions, Result, raw, raw_rows};
+use crate::{Formats, IngestError, Location, ReadOptions, Result, raw, raw_rows};
 
 /// How to export.
 #[derive(Debug, Clone, Default)]
@@ -79,19 +79,15 @@ pub(crate) fn write_file(
 ///
 /// The files of a raw version come back as they were, unless the destination names another format.
 pub async fn export(snapshot: &Snapshot, destination: &str, options: &ExportOptions) -> Result<Exported, IngestError> {
-    let name = if destination.contains("://") {
-        destination.rsplit(['@', '/']).next().unwrap_or_default()
-    } else {
-        destination
-    };
+    let location = Location::parse(Path::new(destination), false)
+        .map_err(|source| IngestError::Write { name: "that URL".into(), source })?;
+    let lake = snapshot.view().lake();
     let written = Box::pin(async {
-        if destination != "-" && !destination.contains("://") {
-            let storage = Path::new(&snapshot.view().lake().storage_root()).canonicalize().ok();
-            let real = std::path::absolute(destination)?.ancestors().find_map(|known| known.canonicalize().ok());
-            if real.zip(storage).is_some_and(|(real, storage)| real.starts_with(storage)) {
-                return Err("it is inside the lake's storage".into());
-            }
-            return to_path(snapshot, Path::new(destination), destination.ends_with('/'), options).await;
+        if destination != "-"
+            && let Location::Local(path) = &location
+        {
+            lake.refuse_inside(path)?;
+            return to_path(snapshot, path, destination.ends_with('/'), options).await;
         }
         let folder = tempfile::tempdir()?;
         let path = folder.path().join(destination.trim_end_matches('/').rsplit('/').next().unwrap_or("-"));
@@ -100,7 +96,7 @@ pub async fn export(snapshot: &Snapshot, destination: &str, options: &ExportOpti
             options.format.or((destination == "-" && snapshot.schema().raw.is_none()).then(|| "csv".into()));
         let done = to_path(snapshot, &path, destination.ends_with('/'), &options).await?;
         if destination != "-" {
-            return upload(&path, destination).await.map(|()| done);
+            return upload(lake, &path, destination).await.map(|()| done);
         }
         let mut file =
             path.is_file().then(|| File::open(&path)).ok_or("it has several files, so it needs a folder")??;
@@ -108,13 +104,14 @@ pub async fn export(snapshot: &Snapshot, destination: &str, options: &ExportOpti
             .await
             .map(|()| done)
     });
-    written.await.map_err(|source| IngestError::Write { name: name.to_owned(), source })
+    written.await.map_err(|source| IngestError::Write { name: destination.to_owned(), source })
 }
 
-async fn upload(path: &Path, url: &str) -> Result<()> {
-    let (store, _, key) = crate::gather::bucket(url)?;
+async fn upload(lake: &Lake, path: &Path, url: &str) -> Result<()> {
+    let (store, root, key) = crate::gather::bucket(url)?;
     let mut waiting = vec![(path.to_owned(), key.trim_end_matches('/').to_owned())];
     while let Some((path, key)) = waiting.pop() {
+        Location::refuse_inside(lake, &format!("{root}/{key}"))?;
         if path.is_dir() {
             for entry in path.read_dir()? {
                 let entry = entry?;
@@ -134,7 +131,7 @@ async fn to_path(snapshot: &Snapshot, path: &Path, is_folder: bool, options: &Ex
     let (mut wanted, is_folder) =
         (canonical(options.format.as_ref().unwrap_or(&extension)), is_folder || path.is_dir());
     let mut batches = snapshot.batches().map(|batch| Ok(batch?)).boxed();
-    let mut file = None;
+    let (lake, mut file) = (snapshot.view().lake(), None);
     if let Some(raw) = &snapshot.schema().raw {
         let (files, is_known) =
             (snapshot.raw_files().await?, options.format.is_some() || options.formats.knows(&wanted));
@@ -142,13 +139,13 @@ async fn to_path(snapshot: &Snapshot, path: &Path, is_folder: bool, options: &Ex
             _ if is_folder && options.format.is_some() => {
                 return Err("a folder gets the files as they came; name a file to get another format".into());
             }
-            _ if is_folder => return as_they_came(&files, path, true).await,
+            _ if is_folder => return as_they_came(lake, &files, path, true).await,
             [only] => {
                 let (own, own_packing) = crate::format::extension(&only.path);
                 let format = canonical(&raw.format);
                 let is_own = wanted.is_empty() || wanted == format || wanted == canonical(&own);
                 if wanted.is_empty() && packing.is_none() || is_own && packing == own_packing {
-                    return as_they_came(&files, path, false).await;
+                    return as_they_came(lake, &files, path, false).await;
                 }
                 if is_own {
                     wanted.clone_from(&format);
@@ -157,7 +154,7 @@ async fn to_path(snapshot: &Snapshot, path: &Path, is_folder: bool, options: &Ex
                     file = Some((raw::fetch(&files, only).await?, ReadOptions::of_raw(&only.reading), format));
                 }
             }
-            _ if !is_known => return as_they_came(&files, path, true).await,
+            _ if !is_known => return as_they_came(lake, &files, path, true).await,
             _ => {}
         }
         batches = raw_rows(snapshot, shown.clone());
@@ -176,17 +173,19 @@ async fn to_path(snapshot: &Snapshot, path: &Path, is_folder: bool, options: &Ex
     Ok(Exported { rows: rows.await?, files: 1, bytes: path.metadata()?.len() })
 }
 
-async fn as_they_came(files: &RawFiles, root: &Path, is_folder: bool) -> Result<Exported> {
+async fn as_they_came(lake: &Lake, files: &RawFiles, root: &Path, is_folder: bool) -> Result<Exported> {
     let is_plain =
         |path: &str| !path.is_empty() && Path::new(path).components().all(|it| matches!(it, Component::Normal(_)));
     if let Some(file) = files.all().iter().find(|file| is_folder && !is_plain(&file.path)) {
         return Err(format!("the path {:?} would lead out of it", file.path).into());
     }
+    // The folder may be one that the lake is in.
+    files.all().iter().filter(|_| is_folder).try_for_each(|file| lake.refuse_inside(&root.join(&file.path)))?;
     for file in files.all() {
         let path = if is_folder { root.join(&file.path) } else { root.to_owned() };
         path.parent().filter(|_| is_folder).map(std::fs::create_dir_all).transpose()?;
         let (into, scratch) = scratch_beside(&path)?.into_parts();
-        raw::copy(files, file, into).await?;
+        raw::copy(files, file, into).await?.sync_all().await?;
         scratch.persist(path)?;
     }
     Ok(Exported { files: files.all().len() as u64, bytes: files.all().iter().map(|file| file.size).sum(), rows: None })

@@ -12,6 +12,7 @@ use deltalake::operations::create::CreateBuilder;
 use deltalake::protocol::{DeltaOperation, SaveMode};
 use deltalake::{DeltaTable, DeltaTableError};
 use depot_core::{FieldIds, Scalar, Schema, Snapshot, SnapshotFile, Type, convert};
+use depot_ingest::Location;
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use object_store::buffered::BufWriter;
@@ -50,11 +51,7 @@ pub async fn publish_delta(snapshot: &Snapshot, location: &str) -> Result<Publis
     let described = types::to_delta(&mut schema.fields, "")?;
     let columns: StructType = serde_json::from_value(described.clone()).writing(location)?;
     let (place, lake) = (Place::open(location)?, snapshot.view().lake());
-    let storage =
-        std::fs::canonicalize(lake.storage_root()).map_or_else(|_| lake.storage_root(), |it| it.display().to_string());
-    if format!("{}/", place.name()).starts_with(&format!("{storage}/")) {
-        return Err("it is inside the lake's storage").writing(location);
-    }
+    Location::refuse_inside(lake, &place.name()).writing(location)?;
     let table = open(&place).await?;
     let state = table.snapshot().ok();
     let source = format!("{}/{}", lake.id(), snapshot.version().dataset.name);
