@@ -179,6 +179,19 @@ async fn a_table_is_exported_and_taken_back_in_each_format() {
 }
 
 #[tokio::test]
+async fn the_nulls_of_a_single_column_come_back_or_get_a_warning() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE TABLE source (n BIGINT); INSERT INTO source VALUES (NULL), (1), (2), (NULL)").await;
+    let bytes = exported(&lake, "source", "a.csv", "a.csv").await.unwrap();
+    assert_eq!(columns(&load_with(&lake, &[("a.csv", &bytes)], |_| {}).await.unwrap()), "n BIGINT");
+    assert_eq!(lake.sql("FROM t ORDER BY n NULLS LAST").await, "1|2|NULL|NULL");
+    for (content, line) in [("n\n\n1\n2\n", "line 2"), ("n\n1\n\n2\n", "line 3"), ("n\n1\n2\n\n", "line 4")] {
+        let done = load_with(&lake, &[("b.csv", content.as_bytes())], |it| it.mode = Mode::Append).await.unwrap();
+        assert_names(&done.warnings.concat(), &["blank lines", line]);
+    }
+}
+
+#[tokio::test]
 async fn neither_an_export_nor_rejects_are_written_into_the_lake() {
     let lake = TestLake::new().await;
     let storage = lake.storage().strip_prefix(lake.folder.path()).unwrap().display().to_string();

@@ -42,6 +42,8 @@ pub struct TextWriter<W> {
     has_rows: bool,
     /// In JSON, a value of that type stands as itself, and not as a string.
     pub(crate) embeds_json: bool,
+    /// Between separators, what stands for NULL.
+    pub(crate) null: &'static str,
 }
 
 impl<W: Write> TextWriter<W> {
@@ -53,6 +55,7 @@ impl<W: Write> TextWriter<W> {
             names: schema.fields().iter().map(|field| name(field.name())).collect(),
             has_rows: false,
             embeds_json: false,
+            null: "",
         }
     }
 
@@ -73,7 +76,10 @@ impl<W: Write> TextWriter<W> {
                     text.extend(is_first.then(|| self.header()));
                     for (place, value) in values.enumerate() {
                         text.extend((place > 0).then_some(separator));
-                        text.extend(value.map(|it| quote_csv(it, separator)));
+                        match value {
+                            Some(value) => text.push_str(&quote_csv(value, separator)),
+                            None => text.push_str(self.null),
+                        }
                     }
                     text.push('\n');
                 }

@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use arrow::ipc::writer::FileWriter;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
@@ -28,6 +28,12 @@ pub(crate) fn write_rows(
     let mut text = |format| {
         let mut writer = TextWriter::new(&mut out, format, schema);
         writer.embeds_json = true;
+        // A blank line is no row. Only where `""` cannot be empty text does it read as NULL.
+        if let [only] = &schema.fields()[..]
+            && (only.data_type().is_primitive() || *only.data_type() == DataType::Boolean)
+        {
+            writer.null = "\"\"";
+        }
         batches.try_for_each(|batch| Result::<_>::Ok(writer.write(&batch?)?))?;
         Result::<_>::Ok(writer.finish()?)
     };

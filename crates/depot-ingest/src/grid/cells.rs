@@ -10,6 +10,8 @@ pub(crate) struct Grid {
     pub text: String,
     pub cells: Vec<Span>,
     pub rows: Vec<Place>,
+    /// The last line of a text, if it is blank.
+    pub blank_end: Option<u64>,
 }
 
 /// A cell, as a part of the text.

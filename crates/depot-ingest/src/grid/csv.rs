@@ -146,6 +146,7 @@ impl Dialect {
             is_after_blank = !grid.end_row(first, place, is_value);
             (at, line) = (at + 1 + usize::from(bytes[at..].starts_with(b"\r\n")), line + 1);
         }
+        grid.blank_end = is_after_blank.then(|| line - 1);
         grid.text = text + &unescaped;
         grid
     }

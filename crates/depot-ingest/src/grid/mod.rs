@@ -108,11 +108,11 @@ impl Layout {
     ) -> (Vec<Row<'a>>, Vec<BadRow>) {
         let (header, mut rows, mut bad) = (&self.header, block.cells.all(), Vec::new());
         rows.retain(|row| row.place.line >= header.first_line);
-        if let Some(row) = rows.iter().skip(1).find(|row| header.names.len() == 1 && row.place.is_after_blank) {
-            warnings.push(format!(
-                "left out blank lines, as above line {}; a missing value is written \"\"",
-                row.place.line
-            ));
+        if header.names.len() == 1 {
+            let above = rows.iter().filter(|row| row.place.is_after_blank).map(|row| row.place.line - 1);
+            if let Some(line) = above.chain(block.cells.blank_end).find(|line| *line >= header.first_line) {
+                warnings.push(format!("left out blank lines, such as line {line}; a missing value is written \"\""));
+            }
         }
         if block.is_last {
             rows.truncate(footer::end(&rows, header, block.is_first, options, warnings));

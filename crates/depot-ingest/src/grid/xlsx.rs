@@ -204,7 +204,7 @@ impl Workbook {
 
 /// A sheet does not store the empty cells at the end of a row.
 fn padded(grid: Grid, width: usize) -> Grid {
-    let Grid { text, cells: own, mut rows } = grid;
+    let Grid { text, cells: own, mut rows, blank_end } = grid;
     let mut cells = Vec::with_capacity(own.len());
     for row in &mut rows {
         let first = cells.len();
@@ -212,7 +212,7 @@ fn padded(grid: Grid, width: usize) -> Grid {
         cells.resize(first + width, Span::default());
         row.cells = first..cells.len();
     }
-    Grid { text, cells, rows }
+    Grid { text, cells, rows, blank_end }
 }
 
 fn joined(mut first: Grid, second: Grid) -> Grid {
