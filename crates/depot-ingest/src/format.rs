@@ -43,6 +43,9 @@ const NAMES: [(Format, &[&str]); 9] = [
     (Format::Lines, &["lines", "log"]),
 ];
 
+/// The extensions of text whose content tells its format.
+pub(crate) const BY_CONTENT: [&str; 3] = ["txt", "dat", "data"];
+
 impl Format {
     /// The format that an extension, or the name of a format, stands for.
     pub fn named(name: &str) -> Option<Self> {
@@ -101,5 +104,5 @@ pub(crate) fn canonical(extension: &str) -> String {
 /// Whether a file with this name is meant to hold rows.
 pub(crate) fn is_tabular(name: &str) -> bool {
     let (extension, _) = extension(name);
-    Format::named(&extension).is_some() || matches!(extension.as_str(), "txt" | "dat" | "data")
+    Format::named(&extension).is_some() || BY_CONTENT.contains(&extension.as_str())
 }

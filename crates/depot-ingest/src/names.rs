@@ -9,7 +9,7 @@ pub(crate) fn usable<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
             name.split(|it: char| it.is_control() || it == '\u{feff}').map(str::trim).filter(|it| !it.is_empty());
         match words.collect::<Vec<_>>().join(" ") {
             name if name.is_empty() => format!("column{}", place + 1),
-            name if name.starts_with("_depot_") => name[1..].to_owned(),
+            name if name.starts_with(depot_core::RESERVED_PREFIX) => name[1..].to_owned(),
             name => name,
         }
     };

@@ -13,7 +13,7 @@ use depot_core::BoxError;
 
 use crate::error::listed;
 use crate::export::write::write_rows;
-use crate::format::{canonical, extension};
+use crate::format::{BY_CONTENT, canonical, extension};
 use crate::parallel::blocking;
 use crate::reader::FileRows;
 use crate::source::Source;
@@ -51,9 +51,8 @@ impl Default for Formats {
     fn default() -> Self {
         let read = |name: String, format| Conversion { from: name, to: ROWS.into(), step: Step::Read(format) };
         let write = |it: Format| Conversion { from: ROWS.into(), to: it.to_string(), step: Step::Write(it) };
-        let reads = Format::all()
-            .map(|it| read(it.to_string(), Some(it)))
-            .chain(["txt", "dat", "data"].map(|it| read(it.into(), None)));
+        let reads =
+            Format::all().map(|it| read(it.to_string(), Some(it))).chain(BY_CONTENT.map(|it| read(it.into(), None)));
         Self(reads.chain(Format::all().filter(|it| *it != Format::Avro).map(write)).collect())
     }
 }

@@ -6,15 +6,12 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
 use rust_xlsxwriter::{Format, Workbook};
 
-use crate::values::moment::{self, DAY, DateFormat, Order};
+use crate::values::moment::{self, DAY, DateFormat, EPOCH_SERIAL, FIRST_SERIAL, Order};
 use crate::values::number;
 use crate::{Result, cell_texts};
 
 const MOST_ROWS: u32 = 1_048_576;
 const LONGEST_TEXT: usize = 32_767;
-/// The serial numbers of the first of March 1900, before which spreadsheets disagree, and of 1970.
-const FIRST_DAY: f64 = 61.0;
-const EPOCH: f64 = 25_569.0;
 
 /// A cell keeps 15 digits, and milliseconds.
 fn exact(text: &str, kind: &DataType) -> Option<f64> {
@@ -26,7 +23,7 @@ fn exact(text: &str, kind: &DataType) -> Option<f64> {
     let moment = moment::read(text, &DateFormat::default()).filter(|it| it.offset.is_none())?;
     let time = moment.nanos.map_or(Some(0.0), |nanos| (nanos % 1_000_000 == 0).then(|| nanos as f64 / DAY as f64))?;
     moment.days.map_or(Some(time), |days| {
-        Some(f64::from(days[Order::Ymd as usize]?) + EPOCH + time).filter(|it| *it >= FIRST_DAY)
+        Some(f64::from(days[Order::Ymd as usize]?) + f64::from(EPOCH_SERIAL) + time).filter(|it| *it >= FIRST_SERIAL)
     })
 }
 

@@ -6,6 +6,9 @@ use chrono::format::{Parsed, StrftimeItems};
 use chrono::{Datelike, NaiveDate, Timelike};
 
 pub(crate) const DAY: i64 = 86_400_000_000_000;
+/// A spreadsheet's serial numbers of the first of March 1900, before which spreadsheets disagree, and of 1970.
+pub(crate) const FIRST_SERIAL: f64 = 61.0;
+pub(crate) const EPOCH_SERIAL: i32 = 25_569;
 const MONTHS: &str = "january february march april may june july august september october november december";
 const WEEKDAYS: &str = "monday tuesday wednesday thursday friday saturday sunday";
 
@@ -73,10 +76,6 @@ impl FromStr for DateFormat {
     }
 }
 
-fn epoch_days(date: NaiveDate) -> i32 {
-    date.num_days_from_ce() - 719_163
-}
-
 /// A number, and how many digits it has.
 type Digits = (u32, usize);
 
@@ -88,7 +87,7 @@ fn days(year: Digits, month: Digits, day: Digits) -> Option<i32> {
         (year, 2) => year + if year < 69 { 2000 } else { 1900 },
         _ => return None,
     };
-    NaiveDate::from_ymd_opt(year.cast_signed(), month.0, day.0).map(epoch_days)
+    NaiveDate::from_ymd_opt(year.cast_signed(), month.0, day.0).map(|date| date.to_epoch_days())
 }
 
 #[derive(Clone, Copy)]
@@ -213,13 +212,13 @@ fn by_pattern(text: &str, pattern: &str) -> Option<Moment> {
         Err(_) if parsed.hour_mod_12().is_some() => return None,
         Err(_) => None,
     };
-    Some(Moment { days: Some([Some(epoch_days(date)); 3]), nanos, offset: parsed.offset(), ..Moment::default() })
+    Some(Moment { days: Some([Some(date.to_epoch_days()); 3]), nanos, offset: parsed.offset(), ..Moment::default() })
 }
 
-/// Days since the end of 1899, to the millisecond. Before March 1900, spreadsheets disagree.
+/// Days since the end of 1899, to the millisecond.
 pub(crate) fn serial(days: f64) -> Option<Moment> {
-    let millis = (61.0..2_958_466.0).contains(&days).then(|| (days * 86_400_000.0).round() as i64)?;
-    let (days, nanos) = ((millis / 86_400_000 - 25_569) as i32, millis % 86_400_000 * 1_000_000);
+    let millis = (FIRST_SERIAL..2_958_466.0).contains(&days).then(|| (days * 86_400_000.0).round() as i64)?;
+    let (days, nanos) = ((millis / 86_400_000) as i32 - EPOCH_SERIAL, millis % 86_400_000 * 1_000_000);
     Some(Moment { days: Some([Some(days); 3]), nanos: Some(nanos), ..Moment::default() })
 }
 
