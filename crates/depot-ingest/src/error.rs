@@ -8,17 +8,37 @@ use depot_core::{BoxError, DatasetName};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum IngestError {
-    /// The source may be a [`BadRow`].
+    /// A file could not be found or read.
     #[error("cannot read {name}")]
-    File { name: String, source: BoxError },
+    File {
+        /// Its path or URL, or `the files` if no single one is at fault.
+        name: String,
+        /// Why, which may be a [`BadRow`].
+        source: BoxError,
+    },
+    /// The files or the options do not suit the dataset.
     #[error("cannot load the files into {table}")]
-    Load { table: DatasetName, source: BoxError },
+    Load {
+        /// The dataset that was to take them.
+        table: DatasetName,
+        /// What does not suit it.
+        source: BoxError,
+    },
+    /// An export, a conversion or the file of rejects could not be written.
     #[error("cannot write {name}")]
-    Write { name: String, source: BoxError },
+    Write {
+        /// The destination.
+        name: String,
+        /// What went wrong in making it or in storing it.
+        source: BoxError,
+    },
+    /// The dataset exists, and neither a mode nor a key says what to do with it.
     #[error("{0} exists already")]
     Exists(DatasetName),
+    /// The list of inputs is empty.
     #[error("no file was given")]
     NoFiles,
+    /// The lake has failed, or has refused the change.
     #[error("the lake has refused")]
     Lake(#[from] depot_core::Error),
 }
@@ -29,8 +49,11 @@ pub enum IngestError {
 pub struct BadRow {
     /// Where it starts, from 1. In a format without lines, its number.
     pub line: u64,
+    /// The column at fault, if it is one value that does not fit.
     pub column: Option<String>,
+    /// That value, as it is written.
     pub value: Option<String>,
+    /// What is wrong, in words for a person.
     pub problem: String,
     /// The row as the file has it, or else as JSON.
     pub record: String,

@@ -9,16 +9,20 @@ use std::fmt;
 pub enum Format {
     /// Values between separators, which are commas when it is written.
     Csv,
+    /// Values between tabs.
     Tsv,
     /// An array of objects, a sequence of them, or an array under a key.
     Json,
     /// One object on each line.
     #[serde(rename = "jsonl")]
     JsonLines,
+    /// Apache Parquet, which brings its own types.
     Parquet,
     /// Arrow IPC, as a file or as a stream.
     Arrow,
+    /// An Avro container. It is read, and not written.
     Avro,
+    /// One sheet of a workbook.
     Xlsx,
     /// Each line of text is a row.
     Lines,

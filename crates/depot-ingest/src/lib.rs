@@ -3,6 +3,8 @@
 //! A type is chosen from the whole file, never from a sample, and only if it holds every value as it was written.
 //! What could be read in two ways is refused. Memory does not grow with the size of a file.
 
+#![warn(missing_docs)]
+
 mod archive;
 mod decode;
 mod error;
@@ -27,6 +29,7 @@ mod survey;
 mod target;
 mod text;
 mod translate;
+mod type_names;
 mod typed;
 mod values;
 
@@ -39,6 +42,7 @@ pub use location::Location;
 pub use options::{DecimalMark, ReadOptions};
 pub use raw::raw_rows;
 pub use reader::{FileRows, read_file};
+#[doc(hidden)]
 pub use text::{TextFormat, TextWriter, cell_texts};
 pub use translate::Formats;
 

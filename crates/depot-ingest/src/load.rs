@@ -33,7 +33,9 @@ pub enum Mode {
     /// Refuse it, unless there is a key.
     #[default]
     Create,
+    /// Add the rows, or the files of a raw dataset, to those that it has.
     Append,
+    /// Put them in place of those that it has.
     Replace,
 }
 
@@ -43,7 +45,9 @@ pub enum Mode {
 pub struct Progress {
     /// `checking types` or `loading`.
     pub phase: &'static str,
+    /// The bytes of the files that this phase has read.
     pub bytes: u64,
+    /// The size of all the files.
     pub total: u64,
 }
 
@@ -51,7 +55,9 @@ pub struct Progress {
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct IngestOptions {
+    /// What to do if the dataset exists.
     pub mode: Mode,
+    /// What is known of the files, in place of guesses.
     pub read: ReadOptions,
     /// The columns by which a row of the files updates one of the table.
     pub key: Vec<String>,
@@ -70,9 +76,13 @@ pub struct IngestOptions {
     /// Read and check everything, and store nothing.
     pub dry_run: bool,
     /// Name each file by its path from the folder that they are all under, in what is recorded and in errors.
+    #[doc(hidden)]
     pub relative_names: bool,
+    /// The commit's message.
     pub message: Option<String>,
+    /// If a commit has had this key, the ingest loads nothing and gives that commit.
     pub idempotency_key: Option<String>,
+    /// Is called, from any thread, as the files are read.
     pub on_progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
 }
 
@@ -84,11 +94,13 @@ pub struct Ingested {
     pub schema: Option<Arc<Schema>>,
     /// The rows that were taken from the files, or for a raw dataset the files.
     pub rows: u64,
+    /// The rows that were set aside in the file of rejects.
     pub rejected: u64,
     /// What was worked out from the files, in a few words each.
     pub guesses: Vec<String>,
     /// What was left out, or may be other than it seems.
     pub warnings: Vec<String>,
+    /// The commit, with the version that it made. Empty after a dry run.
     pub committed: Committed,
     /// What a dry run would have done to a dataset that exists.
     pub preview: Option<DatasetChange>,

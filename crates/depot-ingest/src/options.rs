@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use depot_core::Type;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use crate::Format;
 use crate::notes::Notes;
@@ -18,33 +18,42 @@ const OF_ONE_FILE: [&str; 3] = ["header-rows", "records", "sheet"];
 /// What stands between the whole part of a number and its fraction.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum DecimalMark {
+    /// As in `1,234.5`.
     #[default]
     Point,
+    /// As in `1.234,5`.
     Comma,
 }
 
 /// How to read files. Whatever is absent is worked out from them.
+///
+/// For serde, `format` is `input_format`, the separator and the quote are text, and a type is its name in SQL.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ReadOptions {
+    /// The format of all the files, whatever their names and first bytes say.
+    #[serde(rename = "input_format")]
     pub format: Option<Format>,
     /// A label such as `utf-16le` or `shift_jis`.
     pub encoding: Option<String>,
-    /// A space stands for any run of spaces and tabs.
+    /// The character between values. A space stands for any run of spaces and tabs.
+    #[serde(with = "separator")]
     pub separator: Option<u8>,
-    /// `Some(None)` says that nothing is quoted.
-    #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    /// The character around values. `Some(None)` says that nothing is quoted.
+    #[serde(with = "quote")]
     pub quote: Option<Option<u8>>,
     /// The lines above the header.
     pub skip: Option<u64>,
-    /// With 0, the columns go by their places.
+    /// The rows of the header. With 0, the columns go by their places.
     pub header_rows: Option<usize>,
     /// The rows at the end that are not data.
     pub skip_footer: Option<usize>,
     /// `dmy`, `mdy`, `ymd`, `excel` for serial numbers, or a pattern such as `%d/%m/%Y` or `DD/MM/YYYY`.
     pub date_format: Option<String>,
+    /// What starts the fraction of a number.
     pub decimal: Option<DecimalMark>,
     /// The texts that are NULL in any column. With any given, no others are in a text column.
     pub nulls: Vec<String>,
@@ -53,6 +62,7 @@ pub struct ReadOptions {
     /// The keys above the records of a JSON document, joined by points. `.` is the document itself.
     pub records: Option<String>,
     /// The types of some columns, by their names after `renames`.
+    #[serde(with = "types")]
     pub types: Vec<(String, Type)>,
     /// A name in the files, and the one that it stands for.
     pub renames: Vec<(String, String)>,
@@ -63,9 +73,64 @@ pub struct ReadOptions {
     pub(crate) remembered: BTreeMap<String, String>,
 }
 
-/// Tells a null from a key that is absent.
-fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Option<u8>>, D::Error> {
-    Option::deserialize(from).map(Some)
+/// A separator as text of one character.
+mod separator {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn byte<E: Error>(text: &str) -> Result<u8, E> {
+        match text.as_bytes() {
+            [byte] if !matches!(byte, b'\n' | b'\r') => Ok(*byte),
+            _ => Err(E::custom(format!("a separator or a quote is one ASCII character, and not {text:?}"))),
+        }
+    }
+
+    pub fn serialize<S: Serializer>(separator: &Option<u8>, to: S) -> Result<S::Ok, S::Error> {
+        separator.map(char::from).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u8>, D::Error> {
+        Option::<String>::deserialize(from)?.as_deref().map(byte).transpose()
+    }
+}
+
+/// A quote as text of one character, or as empty text for none.
+mod quote {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(quote: &Option<Option<u8>>, to: S) -> Result<S::Ok, S::Error> {
+        quote.map(|it| it.map(char::from).into_iter().collect::<String>()).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Option<u8>>, D::Error> {
+        Ok(match Option::<String>::deserialize(from)?.as_deref() {
+            None => None,
+            Some("") => Some(None),
+            Some(text) => Some(Some(super::separator::byte::<D::Error>(text)?)),
+        })
+    }
+}
+
+/// Pairs of a column and the name of its type in SQL.
+mod types {
+    use depot_core::Type;
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use crate::error::shown;
+    use crate::type_names::{name, parse};
+
+    pub fn serialize<S: Serializer>(types: &[(String, Type)], to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(types.iter().map(|(column, kind)| (column, name(kind))))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(String, Type)>, D::Error> {
+        let typed = |(column, text): (String, String)| match parse(&text) {
+            Some(kind) => Ok((column, kind)),
+            None => Err(D::Error::custom(format!("{} is no type; write one such as VARCHAR", shown(&text)))),
+        };
+        Vec::<(String, String)>::deserialize(from)?.into_iter().map(typed).collect()
+    }
 }
 
 impl ReadOptions {

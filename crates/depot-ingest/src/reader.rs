@@ -213,6 +213,7 @@ impl FileRows {
         Ok(rows)
     }
 
+    /// The columns that every batch has.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
     }

@@ -11,6 +11,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 /// A text format for rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[doc(hidden)]
 #[non_exhaustive]
 pub enum TextFormat {
     /// With a header. NULL is nothing, and empty text is `""`.
@@ -35,6 +36,7 @@ impl TextFormat {
 
 /// Writes the rows of one result.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct TextWriter<W> {
     out: W,
     format: TextFormat,
@@ -137,6 +139,7 @@ fn object<'a>(members: impl Iterator<Item = (impl AsRef<str>, Option<&'a str>)>)
 }
 
 /// Each value of a column as people read it: dates in ISO form, bytes in hex, nested values as JSON.
+#[doc(hidden)]
 pub fn cell_texts(field: &Field, array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
     if array.data_type().is_nested() {
         return json_texts(field, array, false);

@@ -23,6 +23,7 @@ use crate::{Formats, IngestError, Location, ReadOptions, Result, raw, raw_rows};
 pub struct ExportOptions {
     /// The name of a format, in place of the destination's extension.
     pub format: Option<String>,
+    /// The conversions that may lead to that format.
     pub formats: Formats,
 }
 
@@ -30,9 +31,11 @@ pub struct ExportOptions {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Exported {
+    /// The files written, which are several only for a raw version.
     pub files: u64,
+    /// Their size together.
     pub bytes: u64,
-    /// Absent for raw files that went as they came.
+    /// The rows written. Absent for raw files that went as they came.
     pub rows: Option<u64>,
 }
 

@@ -6,6 +6,7 @@ mod binary;
 mod forms;
 mod fuzz;
 mod json;
+mod options;
 mod values;
 
 use std::path::Path;
