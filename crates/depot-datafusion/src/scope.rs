@@ -44,6 +44,13 @@ impl Scope {
         Self { stores: !view.lake().is_read_only(), view, engine, unstored: Arc::default(), reads: Arc::default() }
     }
 
+    /// The same statement, without what its transaction has written.
+    pub fn committed(&self) -> Self {
+        // A handle that cannot write has written nothing, and nothing but the statement keeps what it computes.
+        let unstored = if self.view.lake().is_read_only() { self.unstored.clone() } else { Arc::default() };
+        Self { unstored, reads: self.reads.clone(), ..Self::new(self.view.committed(), self.engine.clone()) }
+    }
+
     pub fn record_read(&self, version: &DatasetVersion, filter: Option<RowFilter>) {
         self.reads.0.lock().push((version.clone(), filter));
     }
@@ -57,7 +64,10 @@ impl Scope {
     }
 
     /// The rows of a version, which are in a temporary file if it is not to be stored.
-    pub async fn rows(&self, version: &DatasetVersion) -> Result<Snapshot> {
+    pub async fn rows(self: &Arc<Self>, version: &DatasetVersion) -> Result<Snapshot> {
+        if self.view.lake().is_read_only() {
+            return Box::pin(crate::unstored::snapshot(self, version)).await;
+        }
         self.view.read(version, self.engine.clone()).await.in_lake()
     }
 

@@ -146,8 +146,7 @@ async fn function(state: &SessionState, scope: &Arc<Scope>, call: &Call) -> Resu
     let name = |value| text(value)?.parse::<DatasetName>().in_lake();
     let selector = |value| text(value)?.parse::<Selector>().in_lake();
     // These tell of versions, and what a transaction has written is not one yet.
-    let scope =
-        &Arc::new(Scope { reads: scope.reads.clone(), ..Scope::new(scope.view.committed(), scope.engine.clone()) });
+    let scope = &Arc::new(scope.committed());
     let view = &scope.view;
     let version = async |selector: Selector| {
         let found = view.resolve(&selector).await.in_lake();

@@ -5,9 +5,11 @@
 //! has the same rows wherever the statement names it.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
 use std::io::{BufReader, BufWriter};
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::SchemaRef;
@@ -19,11 +21,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use depot_core::{
-    BoxError, Computed, DatasetId, DatasetVersion, FieldId, FieldIds, Language, Recipe, Schema, VersionNumber,
+    BoxError, Computed, DatasetId, DatasetVersion, Engine, FieldId, FieldIds, Language, Recipe, Schema, Snapshot,
+    VersionNumber,
 };
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 use tokio::sync::OnceCell;
 
 use crate::error::InLake;
@@ -36,7 +39,7 @@ type Key = (DatasetId, VersionNumber);
 #[derive(Debug, Default)]
 pub(crate) struct Unstored {
     schemas: Mutex<HashMap<Key, Arc<Schema>>>,
-    files: Mutex<HashMap<Key, Arc<OnceCell<Arc<NamedTempFile>>>>>,
+    files: Mutex<HashMap<Key, Arc<OnceCell<Arc<TempPath>>>>>,
 }
 
 impl Unstored {
@@ -118,7 +121,7 @@ pub(crate) fn schema_of<'a>(
 }
 
 /// Computes a version into a file, unless the statement has.
-async fn spool(scope: &Arc<Scope>, version: &DatasetVersion) -> Result<Arc<NamedTempFile>> {
+async fn spool(scope: &Arc<Scope>, version: &DatasetVersion) -> Result<Arc<TempPath>> {
     let cell = |version: &DatasetVersion| scope.unstored.files.lock().entry(version.key()).or_default().clone();
     loop {
         if let Some(file) = cell(version).get() {
@@ -145,7 +148,7 @@ async fn spool(scope: &Arc<Scope>, version: &DatasetVersion) -> Result<Arc<Named
     }
 }
 
-async fn write(scope: &Arc<Scope>, recipe: &Recipe) -> Result<NamedTempFile, BoxError> {
+async fn write(scope: &Arc<Scope>, recipe: &Recipe) -> Result<TempPath, BoxError> {
     let Computed { schema, mut batches } = scope.engine.run(scope, recipe, false).await?;
     let (schema, file) = (recipe.schema(schema.as_ref().clone()).await?, NamedTempFile::new()?);
     scope.unstored.schemas.lock().insert(recipe.version.key(), schema.clone());
@@ -155,7 +158,39 @@ async fn write(scope: &Arc<Scope>, recipe: &Recipe) -> Result<NamedTempFile, Box
         writer.write(&depot_core::fit_rows(&batch, &schema, &arrow)?)?;
     }
     writer.finish()?;
-    Ok(file)
+    Ok(file.into_temp_path())
+}
+
+/// The schema of a version, and a reader of the statement's file of it.
+async fn open(scope: &Arc<Scope>, version: &DatasetVersion) -> Result<(Arc<Schema>, StreamReader<BufReader<File>>)> {
+    let (path, schema) = (spool(scope, version).await?, schema_of(scope, version).await?);
+    Ok((schema, StreamReader::try_new(BufReader::new(File::open(&*path)?), None)?))
+}
+
+/// The rows that a scan of a version gives, for a handle that cannot write.
+pub(crate) async fn snapshot(scope: &Arc<Scope>, version: &DatasetVersion) -> Result<Snapshot> {
+    if let Some(stored) = scope.view.stored_snapshot(version).await.in_lake()? {
+        return Ok(stored);
+    }
+    // Here, since the lake would wrap a failure a second time.
+    spool(scope, version).await?;
+    scope.view.read(version, Arc::new(Spooled(scope.clone()))).await.in_lake()
+}
+
+/// Gives the lake the rows that the statement has computed.
+#[derive(Debug)]
+struct Spooled(Arc<Scope>);
+
+#[async_trait]
+impl Engine for Spooled {
+    fn name(&self) -> String {
+        self.0.engine.name()
+    }
+
+    async fn compute(&self, recipe: &Recipe) -> Result<Computed, BoxError> {
+        let (schema, batches) = open(&self.0, &recipe.version).await?;
+        Ok(Computed { schema, batches: futures::stream::iter(batches).map_err(BoxError::from).boxed() })
+    }
 }
 
 /// A plan for some of the columns `shown` of a version. Nothing is computed until it runs.
@@ -201,12 +236,10 @@ impl PartitionStream for Rows {
 
     fn execute(&self, _context: Arc<TaskContext>) -> SendableRecordBatchStream {
         let this = self.clone();
-        let open = async move {
-            let (file, stored) =
-                (spool(&this.scope, &this.version).await?, schema_of(&this.scope, &this.version).await?);
-            let batches = StreamReader::try_new(BufReader::new(file.reopen()?), None)?;
+        let start = async move {
+            let (stored, batches) = open(&this.scope, &this.version).await?;
             Result::<_>::Ok(futures::stream::iter(batches).map(move |batch| this.select(&batch?, &stored)))
         };
-        Box::pin(RecordBatchStreamAdapter::new(self.arrow.clone(), futures::stream::once(open).try_flatten()))
+        Box::pin(RecordBatchStreamAdapter::new(self.arrow.clone(), futures::stream::once(start).try_flatten()))
     }
 }

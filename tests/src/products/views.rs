@@ -1,7 +1,7 @@
 //! Virtual datasets.
 
 use datafusion::prelude::SessionContext;
-use depot_core::{ErrorKind, Grant, OwnerKind, Strength};
+use depot_core::{ErrorKind, Grant, Lake, OwnerKind, Strength};
 use depot_datafusion::{Session, register};
 
 use super::set_virtual;
@@ -205,4 +205,25 @@ async fn a_view_tests_its_condition_before_a_reader_tests_its_values() {
     }
     lake.sql("INSERT INTO t VALUES (4, 'n/a'), (5, '80')").await;
     assert_eq!(lake.sql("SELECT id FROM m ORDER BY 1").await, "3|5");
+}
+
+#[tokio::test]
+async fn a_statement_that_cannot_store_sees_one_set_of_rows_for_a_version() {
+    let mut lake = TestLake::new().await;
+    lake.sql(
+        "CREATE TABLE t AS SELECT value AS a FROM range(2);
+         CREATE MATERIALIZED VIEW r AS SELECT a, random() AS x FROM t; CREATE VIEW v AS SELECT a, x FROM r",
+    )
+    .await;
+    let reader = Lake::open_with(&lake.location, lake.options.clone().read_only(true)).await.unwrap();
+    let mut session = Session::new(&reader);
+    for (from, count) in [
+        ("diff('r@1', 'r@1')", "0"),
+        ("diff('v@1', 'v@1')", "0"),
+        ("r JOIN table_changes('r', 1) c USING (a, x)", "2"),
+        ("r JOIN table_changes('v', 1) c USING (a, x)", "2"),
+    ] {
+        assert_eq!(show(&session.sql(&format!("SELECT count(*) FROM {from}")).await.unwrap()), count, "{from}");
+    }
+    assert_eq!(lake.states("r").await, "1a");
 }
