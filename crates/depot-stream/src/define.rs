@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use depot_core::{
-    Alteration, Constraint, Dataset, DatasetName, IfExists, Lake, MessageFormat, Retention, Schema, Stream, Topic,
-    Transaction,
-};
+use depot_core::units::millis;
+use depot_core::{Alteration, Dataset, DatasetName, IfExists, Lake, MessageFormat, Schema, Stream, Topic, Transaction};
 use depot_datafusion::{SqlEvaluator, parse_columns};
 
 use crate::Result;
@@ -32,20 +30,16 @@ pub struct StreamSettings {
     pub kafka: BTreeMap<String, String>,
     /// Where a new stream starts in its topic. The default is the earliest message.
     pub start: Option<Position>,
-    pub messages: Option<MessageFormat>,
+    pub message_format: Option<MessageFormat>,
     pub window_messages: Option<u64>,
     pub window_bytes: Option<u64>,
     pub window_time: Option<Duration>,
     /// How long a row stays after the time of its message. `Some(None)` is for ever.
-    pub retain: Option<Option<Duration>>,
+    pub expire_after: Option<Option<Duration>>,
     /// It is made if it does not exist. The default is the stream's name and `_dead_letters`.
     pub dead_letters: Option<DatasetName>,
     pub ignore_unknown: Option<bool>,
     pub paused: Option<bool>,
-}
-
-fn millis(duration: Duration) -> u64 {
-    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
 
 impl StreamSettings {
@@ -57,8 +51,8 @@ impl StreamSettings {
         if window.messages == 0 || !(1..=LARGEST_WINDOW).contains(&window.bytes) || window.time() > LONGEST_WINDOW {
             return Err("a window takes at least one message and one byte, and at most 1GB and one day".into());
         }
-        stream.messages = self.messages.unwrap_or(stream.messages);
-        stream.retain_millis = self.retain.map_or(stream.retain_millis, |it| it.map(millis));
+        stream.messages = self.message_format.unwrap_or(stream.messages);
+        stream.retain_millis = self.expire_after.map_or(stream.retain_millis, |it| it.map(millis));
         if stream.retain_millis == Some(0) {
             return Err("a stream must retain its rows for longer than 0s".into());
         }
@@ -114,7 +108,7 @@ pub async fn create(lake: &Lake, name: &DatasetName, settings: &StreamSettings) 
     if let Some(offsets) = offsets {
         transaction.set_offsets(name, offsets).await?;
     }
-    finish(transaction, name, settings).await
+    finish(transaction, name, settings, None).await
 }
 
 /// Changes the settings of a stream. Its consumers take them up by themselves.
@@ -124,15 +118,16 @@ pub async fn alter(lake: &Lake, name: &DatasetName, settings: &StreamSettings) -
     }
     let mut transaction = lake.begin().await?;
     let mut stream = *transaction.stream(name).await?.stream.ok_or("it is not a stream")?;
+    let before = stream.retain_millis;
     settings.apply(&mut stream)?;
-    if settings.messages.is_some() || settings.retain.is_some() {
+    if settings.message_format.is_some() || settings.expire_after.is_some() {
         add_envelope(&mut transaction, name, &stream).await?;
     }
     if let Some(table) = &settings.dead_letters {
         prepare_dead_letters(&mut transaction, name, table).await?;
     }
     transaction.set_stream(name, Some(stream), settings.dead_letters.as_ref()).await?;
-    finish(transaction, name, settings).await
+    finish(transaction, name, settings, before).await
 }
 
 /// Makes a stream a plain table. Its rows and its dead letters stay, and its offsets are forgotten.
@@ -146,15 +141,25 @@ pub async fn unbind(lake: &Lake, name: &DatasetName) -> Result<()> {
     Ok(lake.retrying(attempt).await.map(drop)?)
 }
 
-/// Rows that have expired go only with the versions that have them, so those are retained as long.
-async fn finish(transaction: Transaction, name: &DatasetName, settings: &StreamSettings) -> Result<Dataset> {
+/// Rows that have expired go only with the versions that have them, so those are retained as long. `before` is the
+/// expiry that the stream had: when that ends, so does the retention that came with it, and no other.
+async fn finish(
+    transaction: Transaction,
+    name: &DatasetName,
+    settings: &StreamSettings,
+    before: Option<u64>,
+) -> Result<Dataset> {
     let lake = transaction.view().lake().clone();
     transaction.commit().await?;
     let (dataset, stream) = find(&lake, name).await?;
-    if let Some(within) = settings.retain {
+    if settings.expire_after.is_some() || settings.dead_letters.is_some() {
         let dead_letters = lake.view().await?.dataset_with_id(stream.dead_letters).await?;
-        for table in dead_letters.iter().chain([&dataset]) {
-            lake.retain(&table.name, Retention::new(table.retention.last.filter(|_| within.is_some()), within)).await?;
+        for table in dead_letters.iter().chain(settings.expire_after.is_some().then_some(&dataset)) {
+            let mut retention = table.retention;
+            retention.millis = stream.retain_millis.or(retention.millis.filter(|it| Some(*it) != before));
+            if retention != table.retention {
+                lake.retain(&table.name, retention).await?;
+            }
         }
     }
     Ok(dataset)
@@ -203,9 +208,6 @@ async fn prepare_table(
                 transaction.alter(name, &rules).await?;
             }
         }
-    }
-    if transaction.table_schema(name).await?.constraints.iter().any(|it| matches!(it, Constraint::Unique { .. })) {
-        return Err(format!("{name} cannot have a unique key: one repeated key would stop the stream").into());
     }
     Ok(())
 }

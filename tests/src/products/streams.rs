@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use depot_core::{ErrorKind, Grant, Lake, MessageFormat, OwnerKind};
+use depot_core::{ErrorKind, Grant, Lake, MessageFormat, OwnerKind, Retention};
 use depot_stream::{Pushed, Pusher, StreamRunner, StreamSettings};
 
 use crate::harness::{TestLake, assert_names, chain, kind, name};
@@ -18,6 +18,16 @@ async fn push(lake: &Lake, body: impl AsRef<[u8]>) -> Result<Pushed, String> {
     let mut push = Pusher::default().to(lake, &name("s")).await.map_err(|it| chain(it.as_ref()))?;
     push.flush = true;
     push.send(&body.as_ref().to_vec().into(), false).await.map_err(|it| chain(it.as_ref()))
+}
+
+async fn alter(lake: &Lake, set: impl FnOnce(&mut StreamSettings)) {
+    let mut settings = StreamSettings::default();
+    set(&mut settings);
+    depot_stream::alter(lake, &name("s"), &settings).await.unwrap();
+}
+
+async fn retention(lake: &Lake, table: &str) -> Retention {
+    lake.view().await.unwrap().dataset(&name(table)).await.unwrap().dataset.retention
 }
 
 const DEAD: &str = "SELECT reason FROM s_dead_letters";
@@ -103,13 +113,13 @@ async fn nested_json_csv_and_raw_messages() {
     assert_names(&lake.sql(DEAD).await, &["\"c\" is no column", "0.001"]);
 
     lake.sql("DROP TABLE s; TRUNCATE s_dead_letters").await;
-    create(&lake.lake, "id INT, s VARCHAR", |it| it.messages = Some(MessageFormat::Csv)).await.unwrap();
+    create(&lake.lake, "id INT, s VARCHAR", |it| it.message_format = Some(MessageFormat::Csv)).await.unwrap();
     push(&lake.lake, b"1,\"a,\n\"\"b\"\"\"\n2,\n3\n4,\xff\n5,5\" disk\n6,z\n").await.unwrap();
     assert_eq!(lake.sql("SELECT id, s FROM s").await, "1 a,\n\"b\"|2 NULL|5 5\" disk|6 z");
     assert_names(&lake.sql(DEAD).await, &["1 fields", "UTF-8"]);
 
     lake.sql("DROP TABLE s").await;
-    create(&lake.lake, "", |it| it.messages = Some(MessageFormat::Raw)).await.unwrap();
+    create(&lake.lake, "", |it| it.message_format = Some(MessageFormat::Raw)).await.unwrap();
     push(&lake.lake, b"\0\n\xff").await.unwrap();
     assert_eq!(lake.sql("SELECT _value FROM s").await, "000aff");
 }
@@ -129,7 +139,7 @@ async fn a_repeated_key_pushes_nothing() {
 #[tokio::test]
 async fn retention_deletes_old_rows_and_then_their_versions() {
     let (mut lake, hour) = (TestLake::new().await, Duration::from_secs(3600));
-    create(&lake.lake, "id INT", |it| it.retain = Some(Some(2 * hour))).await.unwrap();
+    create(&lake.lake, "id INT", |it| it.expire_after = Some(Some(2 * hour))).await.unwrap();
     for id in 1..=3 {
         push(&lake.lake, format!("{{\"id\": {id}}}\nbad")).await.unwrap();
         lake.advance(hour * 9 / 10);
@@ -141,6 +151,35 @@ async fn retention_deletes_old_rows_and_then_their_versions() {
     lake.advance(3 * hour);
     lake.gc().await;
     assert_eq!(lake.states("s").await, "5m");
+}
+
+#[tokio::test]
+async fn expiry_reaches_new_dead_letters_and_takes_back_only_its_own_retention() {
+    let (lake, hour) = (TestLake::new().await, Duration::from_secs(3600));
+    create(&lake.lake, "id INT", |it| it.expire_after = Some(Some(hour))).await.unwrap();
+    let own = Retention::new(Some(5), Some(2 * hour));
+    lake.lake.retain(&name("s"), own).await.unwrap();
+    alter(&lake.lake, |it| it.dead_letters = Some(name("other"))).await;
+    assert_eq!(retention(&lake.lake, "other").await, Retention::new(None, Some(hour)));
+    assert_eq!(retention(&lake.lake, "s").await, own);
+    alter(&lake.lake, |it| it.expire_after = Some(None)).await;
+    assert_eq!(retention(&lake.lake, "other").await, Retention::default());
+    assert_eq!(retention(&lake.lake, "s").await, own);
+    alter(&lake.lake, |it| it.expire_after = Some(Some(hour))).await;
+    assert_eq!(retention(&lake.lake, "s").await, Retention::new(Some(5), Some(hour)));
+    alter(&lake.lake, |it| it.expire_after = Some(None)).await;
+    assert_eq!(retention(&lake.lake, "s").await, Retention::new(Some(5), None));
+}
+
+#[tokio::test]
+async fn a_stream_that_expires_rows_keeps_their_time() {
+    let mut lake = TestLake::new().await;
+    let expire = |it: &mut StreamSettings| it.expire_after = Some(Some(Duration::from_secs(3600)));
+    assert_names(&create(&lake.lake, "id INT, _time VARCHAR", expire).await.unwrap_err(), &["_time"]);
+    create(&lake.lake, "id INT", expire).await.unwrap();
+    for change in ["DROP COLUMN _time", "RENAME COLUMN _time TO arrived"] {
+        assert_names(&lake.refusal(&format!("ALTER TABLE s {change}")).await, &["_time"]);
+    }
 }
 
 #[tokio::test]
@@ -179,7 +218,7 @@ async fn numbers_may_have_exponents_and_may_not_overflow() {
 #[tokio::test]
 async fn a_stray_quote_makes_no_row_of_several_records() {
     let mut lake = TestLake::new().await;
-    create(&lake.lake, "a INT, b VARCHAR", |it| it.messages = Some(MessageFormat::Csv)).await.unwrap();
+    create(&lake.lake, "a INT, b VARCHAR", |it| it.message_format = Some(MessageFormat::Csv)).await.unwrap();
     push(&lake.lake, "1,\"a\"\"\"\r\n2,\"oops\n3,c\n5,\"e\"\n6,f\n").await.unwrap();
     assert_eq!(lake.sql("SELECT a, b FROM s").await, "1 a\"|6 f");
     assert_names(&lake.sql(DEAD).await, &["text after a closing one"]);
