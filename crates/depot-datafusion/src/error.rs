@@ -5,7 +5,7 @@ use datafusion::common::utils::datafusion_strsim::levenshtein;
 use datafusion::common::{Column, SchemaError};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::sqlparser::parser::ParserError;
-use depot_core::{BoxError, Error};
+use depot_core::{BoxError, Error, describe};
 
 pub(crate) trait InLake<T> {
     /// Wraps the lake's error so that [`Error::find`] gets it back.
@@ -37,8 +37,10 @@ pub fn plain_error(error: &DataFusionError) -> BoxError {
         },
         DataFusionError::ArrowError(error, _) => match error.as_ref() {
             ArrowError::DivideByZero => "division by zero".to_owned(),
+            ArrowError::ExternalError(error) => describe(error.as_ref()),
             other => other.to_string(),
         },
+        DataFusionError::External(error) => describe(error.as_ref()),
         DataFusionError::ResourcesExhausted(text) => format!("the query needs more than its memory limit: {text}"),
         DataFusionError::NotImplemented(text) => format!("not supported: {text}"),
         DataFusionError::SchemaError(error, _)
@@ -58,4 +60,34 @@ pub fn plain_error(error: &DataFusionError) -> BoxError {
         other => other.message().into_owned(),
     }
     .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug)]
+    struct Unreadable(std::io::Error);
+
+    impl std::fmt::Display for Unreadable {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("cannot read a.json")
+        }
+    }
+
+    impl std::error::Error for Unreadable {
+        fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+            Some(&self.0)
+        }
+    }
+
+    #[test]
+    fn a_foreign_error_keeps_its_cause_and_says_it_once() {
+        for (cause, text) in
+            [("line 2 is cut short", "cannot read a.json: line 2 is cut short"), ("a.json", "cannot read a.json")]
+        {
+            let error = DataFusionError::External(Box::new(Unreadable(std::io::Error::other(cause))));
+            assert_eq!(plain_error(&error.context("scanning")).to_string(), text);
+        }
+    }
 }
