@@ -75,6 +75,18 @@ pub async fn run(args: Args) -> Result<(), BoxError> {
             }
         }
     });
+    #[cfg(unix)]
+    let mut signal = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(unix)]
+    let terminated = signal.recv();
+    #[cfg(not(unix))]
+    let terminated = std::future::pending::<()>();
     tracing::info!("scheduling at http://{address}");
-    Ok(start_grpc_service_with_listener(listener, scheduler).await?)
+    tokio::select! {
+        outcome = start_grpc_service_with_listener(listener, scheduler) => outcome?,
+        _ = terminated => {}
+        Ok(()) = tokio::signal::ctrl_c() => {}
+    }
+    tracing::info!("stopping");
+    Ok(())
 }
