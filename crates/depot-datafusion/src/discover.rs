@@ -22,7 +22,7 @@ pub(crate) const FUNCTIONS: [(&str, &str); 9] = [
     ("summary", "dataset"),
     ("search", "words"),
     ("related", "dataset"),
-    ("graph", ""),
+    ("related_graph", ""),
     ("suggest", "dataset"),
     ("outliers", "dataset"),
     ("kmeans", "dataset, k"),

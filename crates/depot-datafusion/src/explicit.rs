@@ -9,7 +9,7 @@ use depot_core::{Committed, Savepoint, Transaction};
 
 use crate::error::InLake;
 use crate::scope::{Reads, Scope};
-use crate::sql::parse::Parsed;
+use crate::sql::parse::{Parsed, tokenize};
 use crate::statements::{Environment, Write};
 use crate::{CommitOptions, SqlEngine};
 
@@ -43,6 +43,12 @@ impl Control {
             _ => return Ok(None),
         }))
     }
+}
+
+/// Whether a text is one statement, which rolls back a whole transaction.
+pub fn is_rollback(sql: &str) -> bool {
+    let control = tokenize(sql).and_then(Parsed::new).and_then(|parsed| Control::of(&parsed));
+    matches!(control, Ok(Some(Control::Rollback)))
 }
 
 pub(crate) struct Open {
@@ -126,5 +132,20 @@ impl Open {
     pub fn release(&mut self, name: &str) -> Result<()> {
         self.savepoints.truncate(self.place(name)?);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_rollback;
+
+    #[test]
+    fn a_rollback_is_known_however_it_is_written() {
+        for sql in ["ROLLBACK", " rollback work;", "/* undo */ Rollback Transaction -- all"] {
+            assert!(is_rollback(sql), "{sql}");
+        }
+        for sql in ["", "COMMIT", "ROLLBACK TO SAVEPOINT a", "ROLLBACK; SELECT 1", "SELECT 'rollback'"] {
+            assert!(!is_rollback(sql), "{sql}");
+        }
     }
 }

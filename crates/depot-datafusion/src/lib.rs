@@ -74,6 +74,8 @@ pub use engine::SqlEngine;
 pub use error::plain_error;
 pub use evaluator::{SqlEvaluator, erase_where};
 pub use execute::stream_of;
+#[doc(hidden)]
+pub use explicit::is_rollback;
 pub use follow::{Cursor, FollowOptions, Followed, Following};
 pub use pipeline::{Action, Applied, ApplyOptions, Pipeline, Step};
 pub use python::Script;

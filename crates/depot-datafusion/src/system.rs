@@ -31,7 +31,7 @@ pub(crate) const FUNCTIONS: [(&str, &str); 11] = [
     ("lineage", "'name'"),
     ("downstream", "'name'"),
     ("column_lineage", "'name'"),
-    ("origins", "'name'"),
+    ("source_lineage", "'name'"),
 ];
 
 const TABLES: &str = "audit, blueprints, branches, charges, columns, constraints, datasets, details, erasures, files, jobs, lineage, \
@@ -180,7 +180,7 @@ async fn function(state: &SessionState, scope: &Arc<Scope>, call: &Call) -> Resu
             let edges = view.upstream(&version(selector(it)?).await?).await.in_lake()?;
             listings::column_lineage(&crate::provenance::column_edges(view, &edges).await?)?
         }
-        ("origins", [it]) => listings::origins(&view.origins(&version(selector(it)?).await?).await.in_lake()?)?,
+        ("source_lineage", [it]) => listings::origins(&view.origins(&version(selector(it)?).await?).await.in_lake()?)?,
         _ => return Err(misuse()),
     })
 }

@@ -49,7 +49,7 @@ impl Discovery {
             .with("summary", profile::Summarizing)
             .with("search", search::Searching)
             .with("related", related::Relating)
-            .with("graph", related::Graphing)
+            .with("related_graph", related::Graphing)
             .with("suggest", suggest::Suggesting)
             .with("outliers", outliers::Outliers)
             .with("kmeans", kmeans::Kmeans)

@@ -1,6 +1,7 @@
 //! Blueprints.
 
-use depot_datafusion::{BlueprintChange, BlueprintStart, plain_error};
+use depot_core::{Grant, OwnerKind};
+use depot_datafusion::{BlueprintChange, BlueprintStart, Session, plain_error};
 use futures::TryStreamExt;
 
 use crate::harness::{TestLake, assert_names, chain, name, show};
@@ -58,8 +59,8 @@ on_both_catalogs! {
         save(lake, "q", |it| (it.start, it.stores_steps) = (BlueprintStart::Own, Some(false))).await.unwrap();
         lake.lose_catalog().await;
         lake.recover().await;
-        let listed = lake.sql("SELECT dataset, steps, origin, comment, arguments FROM system.blueprints").await;
-        assert_eq!(listed, r#"main.p composed NULL Units by region []|main.q composed main.p@1 NULL ["least=-1"]"#);
+        let listed = lake.sql("SELECT dataset, store_steps, origin, comment, arguments FROM system.blueprints").await;
+        assert_eq!(listed, r#"main.p false NULL Units by region []|main.q false main.p@1 NULL ["least=-1"]"#);
         assert_eq!(lake.sql("SELECT count(*) FROM system.datasets").await, "4");
     }
 }
@@ -143,4 +144,21 @@ async fn names_mean_the_same_whether_steps_are_stored_and_after_a_rename() {
     lake.sql("ALTER TABLE t RENAME TO u; CREATE TABLE t AS SELECT 9 AS id").await;
     let fork = save(&mut lake, "f", |it| it.start = BlueprintStart::Fork(name("p").into())).await;
     assert_names(&fork.unwrap_err(), &["main.t, which is now main.u"]);
+}
+
+#[tokio::test]
+async fn a_fork_names_its_origin_only_to_those_who_may_see_it() {
+    let mut lake = TestLake::new().await;
+    lake.sql(TABLES).await;
+    save(&mut lake, "p", |it| it.text = Some(PRODUCT.into())).await.unwrap();
+    save(&mut lake, "q", |it| it.start = BlueprintStart::Fork(name("p").into())).await.unwrap();
+    lake.lake.add_owner("ann", OwnerKind::User).await.unwrap();
+    let mut ann = Session::new(&lake.lake.as_user("ann").await.unwrap());
+    for (datasets, origin) in [(&["sales", "divisions", "q"][..], "NULL"), (&["p"], "main.p@1")] {
+        for dataset in datasets {
+            lake.lake.share(&name(dataset), "ann", Some(Grant::Read)).await.unwrap();
+        }
+        let rows = ann.sql("SELECT origin FROM system.blueprints WHERE dataset = 'main.q'").await.unwrap();
+        assert_eq!(show(&rows), origin);
+    }
 }

@@ -58,6 +58,8 @@ on_both_catalogs! {
         lake.lose_catalog().await;
         lake.recover().await;
         assert_eq!(lake.sql("SELECT dataset, source, dead_letters FROM system.streams").await, "main.s push main.s_dead_letters");
+        let settings = "SELECT message_format, window_messages, window_size, window_time, expire_after, unknown_keys FROM system.streams";
+        assert_eq!(lake.sql(settings).await, "json 100000 16000000 1s NULL reject");
     }
 
     async fn pushes_share_a_window_that_closes_by_count_size_or_time(lake) {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 use depot_core::{
-    At, Constraint, Content, Dataset, Diff, Field, Language, Schema, Selector, Transformation, Version, View,
+    At, BlueprintRecord, Constraint, Content, Dataset, DatasetKind, Diff, Field, Language, Schema, Selector,
+    Transformation, Version, View, quote_literal,
 };
 
 use super::Columns;
@@ -22,15 +23,25 @@ pub struct Details {
     pub schema: Arc<Schema>,
     /// For a raw dataset, the format of its files.
     pub format: Option<String>,
+    /// What its blueprint was forked from, if the user may see that.
+    pub(super) origin: Option<String>,
 }
 
-pub(super) fn string(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
+/// What a blueprint was forked from, unless that names no dataset that the user may see.
+pub async fn visible_origin(view: &View, record: &BlueprintRecord) -> Result<Option<String>> {
+    origin_in(view, record).await.in_lake()
+}
+
+async fn origin_in(view: &View, record: &BlueprintRecord) -> depot_core::Result<Option<String>> {
+    let Some(origin) = &record.origin else { return Ok(None) };
+    let Ok(selector) = origin.parse::<Selector>() else { return Ok(None) };
+    let is_visible = view.lake().is_operator() || view.find(&selector.name).await?.is_some();
+    Ok(is_visible.then(|| origin.clone()))
 }
 
 pub(super) fn column_text(field: &Field) -> String {
     let default = field.write_default.as_ref().map(|sql| format!(" DEFAULT {sql}")).unwrap_or_default();
-    let comment = field.comment.as_ref().map(|text| format!(" COMMENT {}", string(text))).unwrap_or_default();
+    let comment = field.comment.as_ref().map(|text| format!(" COMMENT {}", quote_literal(text))).unwrap_or_default();
     format!("{} {}{}{default}{comment}", field.name, field.kind, if field.nullable { "" } else { " NOT NULL" })
 }
 
@@ -51,7 +62,11 @@ impl Details {
             (None, None) => Arc::default(),
         };
         let format = schema.raw.as_ref().map(|raw| raw.format.clone());
-        Ok(Self { dataset, version, transformation, schema: schema.shown(), format })
+        let origin = match transformation.as_ref().and_then(|it| it.blueprint.as_ref()) {
+            Some(record) => origin_in(view, record).await?,
+            None => None,
+        };
+        Ok(Self { dataset, version, transformation, schema: schema.shown(), format, origin })
     }
 
     /// Those of the newest version of each dataset.
@@ -119,7 +134,7 @@ impl Details {
                 .map(|it| it.iter().map(|pair| pair.join("=")).collect());
             let values: Vec<String> =
                 pairs.or_else(|_| serde_json::from_str(value)).unwrap_or_else(|_| vec![value.clone()]);
-            values.iter().map(|value| format!("--{flag} {}", string(value))).collect::<Vec<_>>()
+            values.iter().map(|value| format!("--{flag} {}", quote_literal(value))).collect::<Vec<_>>()
         };
         flags.flat_map(values).collect()
     }
@@ -140,7 +155,7 @@ pub fn details(all: &[Details]) -> Result<RecordBatch> {
         .maybe_int("rows", |it| Some(it.version.as_ref()?.stored().filter(|_| it.format.is_none())?.rows))
         .texts("columns", Details::columns)
         .text("retention", |it| it.dataset.retention)
-        .text("references", |it| it.dataset.references)
+        .text("refs", |it| it.dataset.references)
         .maybe_text("sql", |it| it.source(Language::Sql))
         .texts("inputs", Details::inputs)
         .flag("volatile", |it| it.transformation.as_ref().is_some_and(|it| it.volatile))
@@ -156,7 +171,10 @@ pub fn details(all: &[Details]) -> Result<RecordBatch> {
         .texts("sorted_by", |it| it.schema.sort_texts())
         .maybe_text("compression", |it| it.schema.compression)
         .texts("bloom_filters", Details::bloom_filters)
-        .flag("manual_compaction", |it| it.dataset.upkeep.manual_compaction)
+        .maybe_text("compaction", |it| {
+            let mode = if it.dataset.upkeep.manual_compaction { "manual" } else { "auto" };
+            (it.dataset.kind != DatasetKind::Derived).then_some(mode)
+        })
         .maybe_text("evict_after", Details::evict_after)
         .maybe_text("format", |it| it.format.as_ref())
         .texts("sources", Details::sources)
@@ -171,6 +189,7 @@ pub fn details(all: &[Details]) -> Result<RecordBatch> {
         .maybe_text("licence", |it| it.dataset.licence.as_ref())
         .maybe_int("store_after_reads", |it| it.dataset.upkeep.store_after_reads)
         .maybe_text("blueprint", |it| Some(&it.transformation.as_ref()?.blueprint.as_ref()?.text))
+        .flag("has_rules", |it| it.schema.has_rules())
         .finish()
 }
 

@@ -20,7 +20,7 @@ use depot_core::{
     Snapshot, Source, SourceFile, Timestamp, Transform, Type, View,
 };
 
-pub use self::definitions::{Details, column_changes, details};
+pub use self::definitions::{Details, column_changes, details, visible_origin};
 pub(crate) use self::definitions::{columns, constraints, describe};
 use crate::error::InLake;
 use crate::provenance::ColumnEdge;

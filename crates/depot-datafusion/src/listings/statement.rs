@@ -7,9 +7,9 @@ use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions_mut};
 use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_IDENTIFIER};
 use datafusion::sql::sqlparser::tokenizer::Token;
-use depot_core::{Constraint, Field, Schema, quote_identifier};
+use depot_core::{Constraint, Field, Schema, quote_identifier, quote_literal};
 
-use super::definitions::{column_text, string};
+use super::definitions::column_text;
 use super::{Columns, Details};
 use crate::sql::columns::parse_expr;
 
@@ -52,7 +52,7 @@ impl Details {
             [("compression", schema.compression.map(|it| it.to_string())), ("bloom_filters", Some(bloom_filters))];
         let options = options
             .into_iter()
-            .filter_map(|(key, value)| Some(format!("{key} = {}", string(&value.filter(|it| !it.is_empty())?))));
+            .filter_map(|(key, value)| Some(format!("{key} = {}", quote_literal(&value.filter(|it| !it.is_empty())?))));
         let clauses = [
             ("PARTITIONED BY", schema.partitioning_texts()),
             ("SORTED BY", schema.sort_texts()),
