@@ -28,7 +28,7 @@ pub struct LakeCatalog(pub(crate) Arc<Scopes>);
 
 impl LakeCatalog {
     pub fn new(lake: &Lake) -> Self {
-        lake.set_evaluator(Arc::new(crate::SqlEvaluator));
+        lake.set_default_evaluator(Arc::new(crate::SqlEvaluator));
         Self(Arc::new(Scopes::new(lake.clone())))
     }
 }

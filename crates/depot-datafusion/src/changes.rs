@@ -46,14 +46,15 @@ impl PartitionStream for Lazy {
     }
 }
 
-/// The columns, and then `_change`, `_version` if it is wanted, and `_row_id`.
-fn columns(shown: &Schema, with_version: bool) -> Result<SchemaRef> {
+/// The columns, and then those of `_change`, `_version` and `_row_id` that are named.
+pub(crate) fn labelled(shown: &Schema, labels: &[&str]) -> Result<SchemaRef> {
     let mut fields = shown.to_arrow(FieldIds::Without).fields().to_vec();
-    for (name, kind) in [("_change", DataType::Utf8), ("_version", DataType::Int64), ("_row_id", DataType::Int64)] {
+    for &name in labels {
         if fields.iter().any(|field| field.name() == name) {
             return plan_err!("changes come with a column {name}, and the dataset has one of its own; rename that");
         }
-        fields.extend((with_version || name != "_version").then(|| Arc::new(Field::new(name, kind, false))));
+        let kind = if name == "_change" { DataType::Utf8 } else { DataType::Int64 };
+        fields.push(Arc::new(Field::new(name, kind, false)));
     }
     Ok(Arc::new(ArrowSchema::new(fields)))
 }
@@ -72,7 +73,7 @@ pub fn diff_rows(diff: &Diff) -> Result<SendableRecordBatchStream> {
 }
 
 pub(crate) fn lazy_diff(diff: Diff) -> Result<Lazy> {
-    let columns = columns(diff.schema(), false)?;
+    let columns = labelled(diff.schema(), &["_change", "_row_id"])?;
     let rows = {
         let columns = columns.clone();
         move || {
@@ -129,7 +130,7 @@ pub(crate) async fn table_changes(
     }
     let shown = Arc::new(schema_of(scope, &shape).await?.relaxed());
     let versions: Vec<Version> = history.into_iter().filter(|version| range.contains(&version.number.0)).collect();
-    let (columns, scope) = (columns(&shown, true)?, scope.clone());
+    let (columns, scope) = (labelled(&shown, &["_change", "_version", "_row_id"])?, scope.clone());
     let context = (scope, name, shown, columns.clone());
     let rows = move || {
         let context = context.clone();

@@ -15,7 +15,8 @@ use crate::sql::parse::{lower_case, tokenize};
 use crate::sql::plan::Planner;
 
 /// Lets a lake enforce checks and fill in defaults. A [`Session`](crate::Session) and
-/// [`register`](crate::register) install it; without either, give it to [`depot_core::Lake::set_evaluator`].
+/// [`register`](crate::register) install it unless the lake has another. Without either, give it to
+/// [`depot_core::Lake::set_evaluator`].
 #[derive(Debug, Default, Clone, Copy)]
 #[non_exhaustive]
 pub struct SqlEvaluator;

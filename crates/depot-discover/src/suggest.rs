@@ -40,10 +40,6 @@ fn items<T: DeserializeOwned>(preview: &Preview) -> Result<Vec<T>> {
     json_rows(&preview.rows)?.iter().map(|row| Ok(serde_json::from_str(row)?)).collect()
 }
 
-fn sql_name(name: &DatasetName) -> String {
-    format!("{}.{}", quote_identifier(name.namespace()), quote_identifier(name.name()))
-}
-
 /// Whether a column's name says that its numbers are labels, and no quantities.
 pub(crate) fn is_label(column: &str) -> bool {
     words(column)
@@ -70,7 +66,7 @@ impl Primitive for Suggesting {
             .needed("dataset")?
             .contains('@')
             .then(|| format!(" AT (VERSION => {})", member.version.version.number));
-        let from = sql_name(&member.version.dataset.name) + &at.unwrap_or_default();
+        let from = member.version.dataset.name.quoted() + &at.unwrap_or_default();
         let all = [joins(&view, &from, &member, &items(related)?).await?, summaries(&from, &member, &items(profile)?)]
             .concat();
         let rows = table([
@@ -92,7 +88,7 @@ async fn joins(view: &View, from: &str, member: &Member, edges: &[Join]) -> Resu
             continue;
         }
         seen.push(other_dataset);
-        let (other, own, theirs) = (sql_name(other_dataset), quote_identifier(column), quote_identifier(other_column));
+        let (other, own, theirs) = (other_dataset.quoted(), quote_identifier(column), quote_identifier(other_column));
         let Some(joined) = Member::of(view, view.resolve(&other_dataset.clone().into()).await?).await? else {
             continue;
         };

@@ -1,11 +1,11 @@
 //! Putting text and paths into SQL so that they stay text.
 
-use depot_core::{Snapshot, SnapshotFile};
+use depot_core::{Snapshot, SnapshotFile, quote_literal};
 
 use crate::{Error, Result};
 
 pub(crate) fn literal(text: &str) -> String {
-    let quoted = format!("'{}'", text.replace('\'', "''"));
+    let quoted = quote_literal(text);
     // A NUL would end the statement.
     if text.contains('\0') { format!("({})", quoted.replace('\0', "' || chr(0) || '")) } else { quoted }
 }

@@ -86,7 +86,7 @@ pub(crate) async fn find(lake: &Lake, name: &DatasetName) -> Result<(Dataset, St
 
 /// Makes a stream of a new table, or of one that exists. It gets the columns that tell of its messages.
 pub async fn create(lake: &Lake, name: &DatasetName, settings: &StreamSettings) -> Result<Dataset> {
-    lake.set_evaluator(Arc::new(SqlEvaluator::default()));
+    lake.set_default_evaluator(Arc::new(SqlEvaluator::default()));
     let mut stream = Stream::new(MessageFormat::default());
     if let Some((brokers, name)) = settings.brokers.clone().zip(settings.topic.clone()) {
         lake.require_operator("bind a Kafka topic")?;

@@ -71,7 +71,7 @@ impl Pusher {
 
     /// Refuses a stream that the user may not push to.
     pub async fn to(&self, lake: &Lake, name: &DatasetName) -> Result<Push> {
-        lake.set_evaluator(Arc::new(SqlEvaluator::default()));
+        lake.set_default_evaluator(Arc::new(SqlEvaluator::default()));
         let dataset = lake.begin().await?.stream(name).await?;
         match dataset.stream.map(|it| *it) {
             Some(Stream { topic: Some(topic), .. }) => {

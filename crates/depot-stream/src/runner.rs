@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use depot_core::{Dataset, DatasetId, DatasetName, Lake, describe, quote_identifier};
+use depot_core::{Dataset, DatasetId, DatasetName, Lake, describe};
 use depot_datafusion::{Session, SqlEvaluator, plain_error};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
@@ -36,7 +36,7 @@ impl StreamRunner {
         if lake.is_read_only() || lake.branch_name() != depot_core::MAIN_BRANCH {
             return Err("streams run on main, with a handle that can write".into());
         }
-        lake.set_evaluator(Arc::new(SqlEvaluator::default()));
+        lake.set_default_evaluator(Arc::new(SqlEvaluator::default()));
         let mut only = Vec::new();
         for name in names {
             only.push(find(lake, name).await?.0.id);
@@ -140,8 +140,7 @@ async fn expire(lake: &Lake, dataset: &Dataset) -> Result<()> {
         .filter(|_| limit > 0)
     {
         let time = format!("arrow_cast({limit}, 'Timestamp(Microsecond, Some(\"UTC\"))')");
-        let table = [name.namespace(), name.name()].map(quote_identifier).join(".");
-        let statement = format!("DELETE FROM {table} WHERE _time < {time}");
+        let statement = format!("DELETE FROM {} WHERE _time < {time}", name.quoted());
         session.sql(&statement).await.map_err(|error| plain_error(&error))?;
     }
     Ok(())

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::error::Result;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token};
-use depot_core::{BlueprintRecord, DatasetName};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use depot_core::{BlueprintRecord, DatasetName, quote_literal};
 use serde::Deserialize;
 use toml::{Table, Value};
 
 use crate::sql::columns::parse_expr;
-use crate::sql::parse::tokenize;
+use crate::sql::parse::{offset, tokenize};
 
 /// The text is copied into the catalog, and each step is planned with those before it.
 const LONGEST_TEXT: usize = 256 << 10;
@@ -136,7 +136,7 @@ impl Step {
 /// A value as SQL.
 pub(super) fn literal(value: &Value) -> Result<String> {
     Ok(match value {
-        Value::String(text) => format!("'{}'", text.replace('\'', "''")),
+        Value::String(text) => quote_literal(text),
         Value::Integer(number) if *number < 0 => format!("({number})"),
         Value::Integer(number) => number.to_string(),
         Value::Float(number) if number.is_finite() => format!("({number:?})"),
@@ -191,20 +191,16 @@ impl Parameters {
     /// One expression, with a value in the place of each `$name`. Any other text of it stays as it was typed.
     pub fn expression(&self, text: &str) -> Result<String> {
         parse_expr(text)?;
-        let offset = |Location { line, column }: Location| {
-            let start: usize = text.split_inclusive('\n').take(line as usize - 1).map(str::len).sum();
-            start + text[start..].chars().take(column as usize - 1).map(char::len_utf8).sum::<usize>()
-        };
         let (tokens, mut sql, mut done) = (tokenize(text)?, String::new(), 0);
         for token in &tokens {
             let Token::Placeholder(name) = &token.token else { continue };
             let name = name.trim_start_matches('$');
             let Some(value) = self.0.get(name) else { return plan_err!("{}", self.unknown(name)) };
-            sql.extend([&text[done..offset(token.span.start)], &literal(value)?]);
-            done = offset(token.span.end);
+            sql.extend([&text[done..offset(text, token.span.start)], &literal(value)?]);
+            done = offset(text, token.span.end);
         }
         // A comment at its end would take in what follows.
-        let end = tokens.last().map_or(done, |last| offset(last.span.end));
+        let end = tokens.last().map_or(done, |last| offset(text, last.span.end));
         Ok((sql + &text[done..end]).trim_start().to_owned())
     }
 

@@ -244,12 +244,7 @@ impl<'a> Composer<'a> {
 }
 
 fn from(dataset: &DatasetName, alias: &str) -> String {
-    format!(
-        "{}.{} AS {}",
-        quote_identifier(dataset.namespace()),
-        quote_identifier(dataset.name()),
-        quote_identifier(alias)
-    )
+    format!("{} AS {}", dataset.quoted(), quote_identifier(alias))
 }
 
 fn columns(definition: &Definition) -> Vec<String> {

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, new_null_array};
-use datafusion::arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
-use datafusion::common::plan_err;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use depot_core::{DatasetKind, DatasetVersion, FieldIds, InputChange, RowChange, Schema, Snapshot, fit_rows};
@@ -14,6 +13,7 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::sync::OnceCell;
 
 use super::flat::{self, Flat, Rows};
+use crate::changes::labelled;
 use crate::error::InLake;
 use crate::execute::execute;
 use crate::joins::has_join;
@@ -43,18 +43,8 @@ struct Labels {
 impl Labels {
     async fn of(stop: &Stop) -> Result<Self> {
         let shown = Arc::new(schema_of(&stop.scope, &stop.version).await?.relaxed());
-        let plain = shown.to_arrow(FieldIds::Without);
-        let mut fields = plain.fields().to_vec();
-        for (name, kind) in [("_change", DataType::Utf8), ("_version", DataType::Int64)] {
-            if plain.fields().find(name).is_some() {
-                return plan_err!(
-                    "changes come with a column {name}, and {} has one of its own; rename that",
-                    stop.version
-                );
-            }
-            fields.push(Arc::new(Field::new(name, kind, false)));
-        }
-        Ok(Self { shown, plain, labelled: Arc::new(ArrowSchema::new(fields)), version: stop.version.version.number.0 })
+        let (plain, labelled) = (shown.to_arrow(FieldIds::Without), labelled(&shown, &["_change", "_version"])?);
+        Ok(Self { shown, plain, labelled, version: stop.version.version.number.0 })
     }
 
     fn put(&self, mut columns: Vec<ArrayRef>, rows: usize, change: &str) -> Result<RecordBatch> {

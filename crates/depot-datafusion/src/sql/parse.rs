@@ -36,6 +36,12 @@ pub(crate) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
+/// The byte of `text` at a place that its tokens give.
+pub(crate) fn offset(text: &str, Location { line, column }: Location) -> usize {
+    let start: usize = text.split_inclusive('\n').take(line as usize - 1).map(str::len).sum();
+    start + text[start..].chars().take(column as usize - 1).map(char::len_utf8).sum::<usize>()
+}
+
 pub(crate) fn lower_case(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     Spellings::default().apply(&mut tokens);
     tokens
@@ -91,10 +97,8 @@ impl Parsed {
             depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
             depth == 0 && keyword(Some(token)) == Keyword::AS
         });
-        let Location { line, column } = found.ok_or_else(|| plan_datafusion_err!("expected AS and a query"))?.span.end;
-        let start: usize = text.split_inclusive('\n').take(line as usize - 1).map(str::len).sum();
-        let skipped: usize = text[start..].chars().take(column as usize - 1).map(char::len_utf8).sum();
-        Ok(text[start + skipped..].trim().trim_end_matches(';'))
+        let end = found.ok_or_else(|| plan_datafusion_err!("expected AS and a query"))?.span.end;
+        Ok(text[offset(text, end)..].trim().trim_end_matches(';'))
     }
 }
 

@@ -64,7 +64,7 @@ impl Wanted {
         if self
             .reference
             .schema()
-            .is_some_and(|it| ["system", "information_schema"].contains(&it.to_lowercase().as_str()))
+            .is_some_and(|it| depot_core::RESERVED_NAMESPACES.contains(&it.to_lowercase().as_str()))
         {
             return plan_err!("{} is not a dataset, so only a query can read it", self.reference);
         }

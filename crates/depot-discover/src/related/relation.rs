@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use depot_core::{DatasetId, VersionNumber, View};
+use depot_core::{DatasetId, RELATED_FINDING, VersionNumber, View};
 use serde::{Deserialize, Serialize};
 
 use super::affinity::{Meaning, Vocabulary};
@@ -12,8 +12,6 @@ use super::exact::{Kinds, Pair, join};
 use crate::Result;
 use crate::members::Member;
 use crate::sketch::{Class, seal, unseal};
-
-const KIND: &str = "related";
 
 /// A dataset, with what the names of its columns say.
 #[derive(Debug)]
@@ -62,7 +60,12 @@ fn identity(member: &Member) -> (DatasetId, VersionNumber, u32) {
 }
 
 async fn stored(view: &View, own: &Member) -> Result<Finding> {
-    Ok(view.finding(KIND, &own.version).await?.and_then(|bytes| unseal(&bytes)).map(|it| it.0).unwrap_or_default())
+    Ok(view
+        .finding(RELATED_FINDING, &own.version)
+        .await?
+        .and_then(|bytes| unseal(&bytes))
+        .map(|it| it.0)
+        .unwrap_or_default())
 }
 
 impl Other {
@@ -171,6 +174,6 @@ impl Relation {
             kept.insert(version.0, Kept { version, kinds: other.kinds.clone(), measures });
         }
         let finding = Finding { kinds: self.kinds.clone(), others: kept.into_values().collect() };
-        Ok(self.view.keep_findings(&self.own.member.version, vec![(KIND, seal(&finding, &[])?)]).await?)
+        Ok(self.view.keep_findings(&self.own.member.version, vec![(RELATED_FINDING, seal(&finding, &[])?)]).await?)
     }
 }
