@@ -17,7 +17,7 @@ use depot_core::{At, BoundColumn, DatasetName, DatasetVersion, Definition, Input
 
 use crate::SqlEngine;
 use crate::error::InLake;
-use crate::raw::{has_line_order, is_in_order};
+use crate::ordered::{has_line_order, is_in_order};
 use crate::scope::Scope;
 use crate::sql::corrections::result_schema;
 use crate::sql::parse::Parsed;

@@ -49,7 +49,7 @@ async fn run(
     if let Some(rows) = Box::pin(crate::remote::run(state, plan, writer)).await? {
         return Ok(rows);
     }
-    let mut serial = crate::raw::has_line_order(plan)?.then(|| state.clone());
+    let mut serial = crate::ordered::has_line_order(plan)?.then(|| state.clone());
     serial.iter_mut().for_each(|state| state.config_mut().options_mut().execution.target_partitions = 1);
     let state = serial.as_ref().unwrap_or(state);
     if !joins::has_join(plan)? {

@@ -47,11 +47,11 @@ mod key_set;
 pub mod listings;
 mod lookup;
 mod memory;
+mod ordered;
 mod pipeline;
 mod predicate;
 pub mod provenance;
 mod python;
-mod raw;
 #[doc(hidden)]
 pub mod remote;
 mod scan;

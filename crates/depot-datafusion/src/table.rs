@@ -136,7 +136,7 @@ impl LakeTable {
         projection: Option<&Vec<usize>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         match self.open(state, projection, &[]).await? {
-            (_, _, Some(snapshot)) => crate::raw::scan(snapshot, &self.schema, projection, None),
+            (_, _, Some(snapshot)) => crate::ordered::scan(snapshot, &self.schema, projection, None),
             (scope, version, None) => unstored::scan(scope, version, &self.schema, projection),
         }
     }
@@ -229,7 +229,7 @@ impl TableProvider for LakeTable {
             (scope, version, None) => return unstored::scan(scope, version, &self.schema, projection),
         };
         if self.is_raw {
-            return crate::raw::scan(snapshot, &self.schema, projection, limit.filter(|_| filters.is_empty()));
+            return crate::ordered::scan(snapshot, &self.schema, projection, limit.filter(|_| filters.is_empty()));
         }
         let snapshot = snapshot.with_schema(self.schema.clone());
         let with_places = self.arrow.fields().len() > self.schema.fields.len();

@@ -144,6 +144,6 @@ impl TableProvider for InOrder {
         _filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        crate::raw::scan(self.1.clone(), &self.0.schema, projection, None)
+        crate::ordered::scan(self.1.clone(), &self.0.schema, projection, None)
     }
 }

@@ -43,8 +43,7 @@ pub(super) fn read(
         let path = Path::new(namespace.unwrap_or_default()).join(&name);
         let problem = |problem: &dyn std::fmt::Display| format!("{}: {problem}", path.display());
         if root.join(&path).is_dir() {
-            let mut inside = BTreeMap::new();
-            read(root, Some(&path.to_string_lossy()), if namespace.is_none() { files } else { &mut inside })?;
+            read(root, Some(&path.to_string_lossy()), files)?;
             continue;
         }
         let Some((stem, extension @ ("sql" | "py"))) = name.rsplit_once('.') else { continue };
