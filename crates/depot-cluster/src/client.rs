@@ -68,6 +68,7 @@ impl Cluster {
     }
 
     /// The host and the port of the scheduler.
+    #[doc(hidden)]
     pub fn scheduler(&self) -> (&str, u16) {
         (&self.host, self.port)
     }

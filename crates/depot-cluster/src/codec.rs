@@ -28,6 +28,7 @@ const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// The functions that every node has.
 static STANDARD: LazyLock<Arc<TaskContext>> = LazyLock::new(|| SessionContext::new().task_ctx());
 
+/// Encodes plans that have Depot's steps, to send them between nodes.
 #[derive(Debug, Default)]
 pub struct Codec(BallistaPhysicalExtensionCodec);
 

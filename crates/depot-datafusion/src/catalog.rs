@@ -27,6 +27,7 @@ pub fn register(context: &SessionContext, name: &str, lake: &Lake) {
 pub struct LakeCatalog(pub(crate) Arc<Scopes>);
 
 impl LakeCatalog {
+    /// The datasets that the handle's user may see, on its branch.
     pub fn new(lake: &Lake) -> Self {
         lake.set_default_evaluator(Arc::new(crate::SqlEvaluator));
         Self(Arc::new(Scopes::new(lake.clone())))

@@ -37,16 +37,19 @@ impl Confinement {
         Ok(Self { engine: Arc::new(SqlEngine::with_runtime(runtime.clone())), runtime })
     }
 
+    /// A session with the rights of the handle's user.
     pub fn session(&self, lake: &Lake) -> Session {
         let config = Session::config().with_extension(Arc::new(Confined));
         Session::with_engine(lake, SessionContext::new_with_config_rt(config, self.runtime.clone()), self.engine())
     }
 
+    /// The engine of its sessions, which computes derived versions within the same limit.
     pub fn engine(&self) -> Arc<SqlEngine> {
         self.engine.clone()
     }
 
     /// The bytes that the queries of all its sessions have reserved.
+    #[doc(hidden)]
     pub fn reserved(&self) -> usize {
         self.runtime.memory_pool.reserved()
     }

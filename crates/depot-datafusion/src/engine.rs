@@ -45,7 +45,7 @@ pub(crate) struct Planned {
 
 impl SqlEngine {
     /// An engine that takes its memory and disk from `runtime`.
-    pub fn with_runtime(runtime: Arc<RuntimeEnv>) -> Self {
+    pub(crate) fn with_runtime(runtime: Arc<RuntimeEnv>) -> Self {
         Self { runtime: Some(runtime), ..Self::default() }
     }
 

@@ -24,6 +24,8 @@
 //!
 //! Errors are DataFusion's. [`depot_core::Error::find`] gives the lake's own error inside one.
 
+#![warn(missing_docs)]
+
 mod adapter;
 mod blueprint;
 mod catalog;
@@ -44,6 +46,7 @@ mod incremental;
 mod inline;
 mod joins;
 mod key_set;
+#[doc(hidden)]
 pub mod listings;
 mod lookup;
 mod memory;
@@ -67,12 +70,16 @@ mod zip;
 
 pub use blueprint::{BlueprintChange, BlueprintStart};
 pub use catalog::{LakeCatalog, register};
+#[doc(hidden)]
 pub use changes::diff_rows;
 pub use confined::Confinement;
+#[doc(hidden)]
 pub use discover::previews;
 pub use engine::SqlEngine;
+#[doc(hidden)]
 pub use error::plain_error;
 pub use evaluator::{SqlEvaluator, erase_where};
+#[doc(hidden)]
 pub use execute::stream_of;
 #[doc(hidden)]
 pub use explicit::is_rollback;
@@ -81,5 +88,7 @@ pub use pipeline::{Action, Applied, ApplyOptions, Pipeline, Step};
 pub use python::Script;
 pub use session::{CommitOptions, DeriveOptions, Output, Session};
 pub use sql::depth::STACK_BYTES;
+#[doc(hidden)]
 pub use sql::split::Splitter;
+#[doc(hidden)]
 pub use statements::parse_columns;

@@ -22,6 +22,7 @@ const LONGEST_SCRIPT: usize = 1 << 20;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Script {
+    /// Its Python text.
     pub source: String,
     /// Each is `dataset`, or `parameter=dataset`. With none, the function's parameters name the datasets.
     pub inputs: Vec<String>,
@@ -30,6 +31,7 @@ pub struct Script {
 }
 
 impl Script {
+    /// A script that is not volatile.
     pub fn new(source: impl Into<String>, inputs: Vec<String>) -> Self {
         Self { source: source.into(), inputs, volatile: false }
     }

@@ -46,14 +46,17 @@ pub struct Session {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct CommitOptions {
+    /// The message of each version that is made.
     pub message: Option<String>,
     /// Running the same statements again under the same key repeats none that has committed.
     pub idempotency_key: Option<String>,
     /// How many commits earlier sessions have made of the statements under that key.
+    #[doc(hidden)]
     pub first_step: u64,
 }
 
 impl CommitOptions {
+    /// Options with this message and this key.
     pub fn new(message: Option<String>, idempotency_key: Option<String>) -> Self {
         Self { message, idempotency_key, first_step: 0 }
     }
@@ -78,6 +81,7 @@ pub struct DeriveOptions {
     pub replace: bool,
     /// Freeze the dependents that use a column which the new definition lacks.
     pub cascade: bool,
+    /// Whether the versions that it retains hold their inputs.
     pub references: Option<Strength>,
     /// Gives it a schedule. Absent, a dataset that is redefined keeps the one that it has.
     pub max_staleness: Option<Duration>,
@@ -88,6 +92,7 @@ pub struct DeriveOptions {
 /// The result of a statement.
 #[non_exhaustive]
 pub enum Output {
+    /// The rows of a query, which are computed as they are taken.
     Rows(SendableRecordBatchStream),
     /// It wrote to the lake, or would have if that had changed anything.
     Committed(Committed),
@@ -137,11 +142,13 @@ impl Session {
         Self { engine: Arc::new(self.engine.with_runner(runner)), ..self }
     }
 
+    /// The context that has its functions, settings and other tables.
     pub fn context(&self) -> &SessionContext {
         &self.context
     }
 
     /// Lets statements read rows of the caller's own as `caller.given.rows`, or no longer.
+    #[doc(hidden)]
     pub fn set_given(&self, rows: Option<Arc<dyn PartitionStream>>) -> Result<()> {
         let (catalog, tables) = (MemoryCatalogProvider::new(), MemorySchemaProvider::new());
         if let Some(rows) = rows {
@@ -154,6 +161,7 @@ impl Session {
     }
 
     /// Runs statements, and gives the outcome of the last. A failure rolls back a transaction that began in `text`.
+    #[doc(hidden)]
     pub async fn execute_all(&mut self, text: &str) -> Result<Output> {
         Ok(self.execute_each(text).await?.0)
     }
@@ -174,6 +182,7 @@ impl Session {
         Ok((output, owns_transaction))
     }
 
+    /// Sets what is recorded with the commits from now on.
     pub fn set_commit_options(&mut self, options: CommitOptions) {
         (self.keyed, self.options) = (options.first_step, options);
     }

@@ -4,6 +4,8 @@
 //! [`Preview`] than the last, so that a [`Request`] can trade accuracy for time. A task sees only what its user may read,
 //! and computes no derived version.
 
+#![warn(missing_docs)]
+
 mod kmeans;
 mod members;
 mod outliers;
@@ -32,6 +34,7 @@ pub use self::request::Request;
 pub use self::schedule::Event;
 pub use self::task::{Preview, Primitive, Step, Task};
 
+/// Any error. [`depot_core::Error::find`] gives the lake's own inside one.
 pub type Result<T, E = depot_core::BoxError> = std::result::Result<T, E>;
 
 /// The primitives that can be run on one lake.

@@ -29,24 +29,29 @@ pub(crate) enum Budget {
 }
 
 impl Request {
+    /// A request for the primitive of this name, with no arguments.
     pub fn new(primitive: &str) -> Self {
         Self { primitive: primitive.to_owned(), arguments: BTreeMap::new() }
     }
 
+    /// Sets an argument.
     #[must_use]
     pub fn with(mut self, name: &str, value: impl ToString) -> Self {
         self.arguments.insert(name.to_owned(), value.to_string());
         self
     }
 
+    /// The name of its primitive.
     pub fn primitive(&self) -> &str {
         &self.primitive
     }
 
+    /// An argument, if it is given.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.arguments.get(name).map(String::as_str)
     }
 
+    /// An argument that must be given.
     pub fn needed(&self, name: &str) -> Result<&str> {
         Ok(self.text(name).ok_or_else(|| format!("{} needs the argument {name}", self.primitive))?)
     }
@@ -68,6 +73,7 @@ impl Request {
         Ok(Some(text.parse().ok().filter(|it| range.contains(it)).ok_or_else(wrong)?))
     }
 
+    /// An argument that is true or false, and false if it is not given.
     pub fn flag(&self, name: &str) -> Result<bool> {
         Ok(self.number(name, false..=true)?.unwrap_or(false))
     }

@@ -40,8 +40,11 @@ pub(crate) struct Entry {
 pub struct Event {
     /// The primitive's name in its pipeline.
     pub name: String,
+    /// The name of the step that has finished.
     pub step: String,
+    /// What the step gave.
     pub preview: Preview,
+    /// Whether the pipeline asks for the rows of this primitive, and not only for its progress.
     pub is_watched: bool,
     /// The time since the start.
     pub elapsed: Duration,

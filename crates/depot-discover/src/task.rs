@@ -45,15 +45,18 @@ pub trait Task: Send {
     async fn run(&mut self, step: usize) -> Result<Preview>;
 }
 
+/// One way for a [`Task`] to come to a preview.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Step {
+    /// What the column `step` shows for its preview.
     pub name: String,
     /// About how long it would take from now.
     pub cost: Duration,
 }
 
 impl Step {
+    /// A step that would take about `cost`.
     pub fn new(name: &str, cost: Duration) -> Self {
         Self { name: name.to_owned(), cost }
     }
@@ -67,12 +70,14 @@ impl Step {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Preview {
+    /// The result so far.
     pub rows: RecordBatch,
     /// From 0 for a guess to 1 for the exact result.
     pub confidence: f64,
 }
 
 impl Preview {
+    /// Rows with a confidence from 0 to 1.
     pub fn new(rows: RecordBatch, confidence: f64) -> Self {
         Self { rows, confidence }
     }

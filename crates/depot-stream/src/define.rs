@@ -23,6 +23,7 @@ const LONGEST_WINDOW: Duration = Duration::from_secs(24 * 3600);
 pub struct StreamSettings {
     /// For a new table, what stands between the parentheses of a `CREATE TABLE`.
     pub columns: Option<String>,
+    /// The Kafka brokers, as `HOST:PORT` with commas between them.
     pub brokers: Option<String>,
     /// It cannot be changed, since the offsets are its own.
     pub topic: Option<String>,
@@ -30,15 +31,21 @@ pub struct StreamSettings {
     pub kafka: BTreeMap<String, String>,
     /// Where a new stream starts in its topic. The default is the earliest message.
     pub start: Option<Position>,
+    /// How a message is read. The default is JSON.
     pub message_format: Option<MessageFormat>,
+    /// A window closes at this many messages.
     pub window_messages: Option<u64>,
+    /// A window closes at this many bytes, which are at most 1GB.
     pub window_bytes: Option<u64>,
+    /// A window closes this long after its first message, which is at most a day.
     pub window_time: Option<Duration>,
     /// How long a row stays after the time of its message. `Some(None)` is for ever.
     pub expire_after: Option<Option<Duration>>,
     /// It is made if it does not exist. The default is the stream's name and `_dead_letters`.
     pub dead_letters: Option<DatasetName>,
+    /// Pass over a key that is no column, and make no dead letter of its message.
     pub ignore_unknown: Option<bool>,
+    /// Consume nothing, and refuse pushes.
     pub paused: Option<bool>,
 }
 

@@ -3,6 +3,8 @@
 //! Messages are gathered into a window, and a window is one commit: its rows, its dead letters and the offsets after it.
 //! So each message is taken exactly once, however consumers crash or overlap.
 
+#![warn(missing_docs)]
+
 mod decode;
 mod define;
 mod kafka;

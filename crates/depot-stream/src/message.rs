@@ -73,6 +73,7 @@ impl Envelope {
 /// Where CSV text stands. A quote counts only where a field starts, so that a stray one spoils no later record.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum Quotes {
     #[default]
     MayOpen,
@@ -98,6 +99,7 @@ impl Quotes {
 }
 
 /// The most messages in one push, since each costs memory however short it is.
+#[doc(hidden)]
 pub const MOST_PUSHED: usize = 250_000;
 
 /// The messages in a body: a line each, or a CSV record each. A body that is one JSON value is one message, or one for

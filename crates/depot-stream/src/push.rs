@@ -18,6 +18,7 @@ use crate::window::{self, Gathered, Taken};
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Pushed {
+    /// How many became rows, and how many dead letters.
     pub taken: Taken,
     /// Why the first of its dead letters is one.
     pub reason: Option<String>,
@@ -65,6 +66,7 @@ pub struct Push {
 
 impl Pusher {
     /// Closes the open windows now.
+    #[doc(hidden)]
     pub fn drain(&self) {
         self.open.lock().drain().for_each(|(_, open)| open.full.notify_one());
     }
@@ -87,17 +89,19 @@ impl Pusher {
 }
 
 impl Push {
+    /// How the stream reads a message.
     pub fn format(&self) -> MessageFormat {
         self.stream.messages
     }
 
-    /// The messages of a body: its lines or CSV records, or else the items of a JSON array, or a whole JSON value or
-    /// raw body. With `by_lines`, always its lines.
+    /// The messages that [`Self::send`] would send.
+    #[doc(hidden)]
     pub fn split(&self, body: &Bytes, by_lines: bool) -> Result<Vec<Bytes>> {
         Ok(split(body, self.format(), by_lines)?)
     }
 
-    /// Sends the messages that [`Self::split`] finds.
+    /// Sends the messages of a body: its lines or CSV records, or else the items of a JSON array, or a whole JSON value
+    /// or raw body. With `by_lines`, always its lines.
     pub async fn send(self, body: &Bytes, by_lines: bool) -> Result<Pushed> {
         let values = self.split(body, by_lines)?;
         self.send_all(values).await

@@ -32,7 +32,9 @@ impl Gathered {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Taken {
+    /// The messages that became rows.
     pub rows: u64,
+    /// Those that went to the table of dead letters.
     pub dead_letters: u64,
 }
 

@@ -38,6 +38,7 @@ pub enum BlueprintStart {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct BlueprintChange {
+    /// The blueprint that the other fields change.
     pub start: BlueprintStart,
     /// The TOML.
     pub text: Option<String>,
@@ -51,6 +52,7 @@ pub struct BlueprintChange {
 
 impl BlueprintChange {
     /// The blueprint that it would give a product, and the version that it starts from.
+    #[doc(hidden)]
     pub async fn applied(
         &self,
         view: &View,

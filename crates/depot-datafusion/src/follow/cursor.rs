@@ -18,6 +18,7 @@ pub(super) fn last_erasure(version: &DatasetVersion) -> CommitId {
 }
 
 impl Cursor {
+    /// The last version whose rows have all been delivered.
     pub fn version(&self) -> VersionNumber {
         self.version
     }

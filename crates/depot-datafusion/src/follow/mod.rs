@@ -55,6 +55,7 @@ pub enum Followed {
     Reached(Cursor),
 }
 
+/// What [`Session::follow`](crate::Session::follow) delivers. Dropping it ends the following.
 pub type Following = BoxStream<'static, Result<Followed>>;
 
 struct Follower {

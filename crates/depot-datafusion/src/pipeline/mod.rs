@@ -45,13 +45,17 @@ pub struct ApplyOptions {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {
+    /// It does not exist yet.
     Create,
+    /// Its definition changes, so it gets a version.
     Redefine,
     /// Only its settings change, so it gets no version.
     Configure,
+    /// It is as its file says.
     Keep,
     /// Its file is gone, and it stays.
     Orphan,
+    /// Its file is gone, and it is pruned.
     Drop,
 }
 
@@ -65,7 +69,9 @@ impl fmt::Display for Action {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Step {
+    /// The dataset that a file defines, or once did.
     pub dataset: DatasetName,
+    /// What is done to it.
     pub action: Action,
     /// What differs, in a few words each.
     pub changes: Vec<String>,
@@ -75,7 +81,9 @@ pub struct Step {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Applied {
+    /// What was done to each dataset, or in a dry run would be.
     pub steps: Vec<Step>,
+    /// The commit, which is empty after a dry run.
     pub committed: Committed,
 }
 

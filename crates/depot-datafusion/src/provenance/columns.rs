@@ -38,12 +38,15 @@ impl fmt::Display for Influence {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct ColumnEdge {
+    /// The derived version.
     pub dataset: DatasetVersion,
     /// Absent where it bears on all columns alike.
     pub column: Option<String>,
+    /// The version that it was computed from.
     pub input: DatasetVersion,
     /// As that version of the input names it. Absent for files, and for columns that are not known yet.
     pub input_column: Option<String>,
+    /// How the input's column bears on the result.
     pub influence: Influence,
 }
 

@@ -14,9 +14,11 @@ use crate::define::find;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Position {
+    /// The first message that the topic still has.
     Earliest,
     /// After the last message.
     Latest,
+    /// The message with this offset.
     Offset(i64),
     /// The first message from this time on.
     Time(Timestamp),
@@ -40,6 +42,7 @@ impl FromStr for Position {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PartitionLag {
+    /// The number of the partition.
     pub partition: i32,
     /// The offset of the first message that has not been taken.
     pub next: i64,
@@ -50,6 +53,7 @@ pub struct PartitionLag {
 }
 
 impl PartitionLag {
+    /// How many offsets are still to be taken.
     pub fn lag(&self) -> i64 {
         (self.end - self.next).max(0)
     }

@@ -20,6 +20,7 @@ pub struct KafkaSink {
 }
 
 impl KafkaSink {
+    /// A sink to this topic, whose messages all have the key `key`.
     pub fn new(topic: Topic, key: &str) -> Result<Self> {
         // A retry then repeats and reorders nothing, and no row gets through after one that has failed.
         let defaults =
