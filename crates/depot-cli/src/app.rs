@@ -20,7 +20,7 @@ use tokio::sync::OnceCell;
 use crate::cli::{Format, Global};
 use crate::grid::Grid;
 use crate::progress::Progress;
-use crate::report::{self, Result};
+use crate::report::{Failure, Result};
 
 pub struct App {
     pub global: Global,
@@ -54,7 +54,7 @@ impl App {
     pub fn options_to_write(&self, storage: Option<&str>) -> Result<Options> {
         self.refuse_remote()?;
         if self.global.read_only {
-            return Err(report::Refusal::new("this command writes, and --read-only forbids that", None).into());
+            return Err(Failure::invalid("this command writes, and --read-only forbids that").into());
         }
         Ok(storage.into_iter().fold(self.options(), Options::storage))
     }
@@ -99,7 +99,7 @@ impl App {
     fn refuse_remote(&self) -> Result<()> {
         let hint = "the operator runs it where the lake's catalog can be opened";
         if self.is_remote() {
-            Err(report::Refusal::new("a service does not offer this", Some(hint)).into())
+            Err(Failure::invalid("a service does not offer this").with_hint(hint).into())
         } else {
             Ok(())
         }
@@ -108,10 +108,10 @@ impl App {
     pub fn client(&self) -> Result<Client> {
         let Global { lake, user, branch, read_only, .. } = &self.global;
         if *read_only {
-            return Err(report::Refusal::new("--read-only does not apply to a service", None).into());
+            return Err(Failure::invalid("--read-only does not apply to a service").into());
         }
         if self.cluster()?.is_some() {
-            return Err(report::Refusal::new("--cluster does not apply to a service", None).into());
+            return Err(Failure::invalid("--cluster does not apply to a service").into());
         }
         let token = std::env::var("DEPOT_TOKEN").ok().filter(|token| !token.is_empty());
         Client::new(lake, token.as_deref(), user.as_deref(), branch.as_deref())
@@ -154,11 +154,11 @@ impl App {
         let outcome = lake.close().await;
         self.progress.clear();
         let Err(error) = outcome else { return Ok(()) };
-        let cause = depot_server::api::Failure::of(&error).text();
+        let cause = Failure::of(&error).text();
         if error.kind() == depot_core::ErrorKind::Damaged {
             let message =
                 format!("the change is in this catalog, but cannot be published, and recovery will lose it: {cause}");
-            return Err(report::Refusal::new(message, error.hint()).into());
+            return Err(Failure { hint: error.hint().map(str::to_owned), ..Failure::new("Damaged", message) }.into());
         }
         self.progress.note(&format!("Warning: the change is committed, but it is not yet in storage: {cause}"));
         self.progress

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use tracing_subscriber::EnvFilter;
 
-use crate::report::{Interrupted, Result};
+use crate::report::{Failure, Interrupted, Result};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -41,7 +41,7 @@ fn main() -> ExitCode {
     match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work).map(std::thread::JoinHandle::join) {
         Ok(Ok(Ok(()))) => ExitCode::SUCCESS,
         Ok(Ok(Err(error))) => report::exit(error.as_ref()),
-        Ok(Err(_)) => report::exit(&report::Refusal::new("the command stopped on an internal error", None)),
+        Ok(Err(_)) => report::exit(&Failure::new("Internal", "the command stopped on an internal error")),
         Err(error) => report::exit(&error),
     }
 }

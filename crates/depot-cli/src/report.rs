@@ -7,35 +7,16 @@ use std::process::ExitCode;
 
 use depot_core::BoxError;
 use depot_ingest::IngestError;
-use depot_server::api::Failure;
+pub use depot_server::api::Failure;
 use parking_lot::Mutex;
 
 pub type Result<T, E = BoxError> = std::result::Result<T, E>;
 
 static FIRST_PANIC: Mutex<Option<String>> = Mutex::new(None);
 
-/// A failure that the command itself finds.
-#[derive(Debug)]
-pub struct Refusal {
-    message: String,
-    hint: Option<&'static str>,
-}
-
 /// The user pressed Ctrl-C.
 #[derive(Debug)]
 pub struct Interrupted;
-
-impl Refusal {
-    pub fn new(message: impl Into<String>, hint: Option<&'static str>) -> Self {
-        Self { message: message.into(), hint }
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
 
 impl fmt::Display for Interrupted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -43,7 +24,6 @@ impl fmt::Display for Interrupted {
     }
 }
 
-impl Error for Refusal {}
 impl Error for Interrupted {}
 
 /// Keeps the message of a panic in a library, to be shown as a cause of the error that follows it.
@@ -59,7 +39,6 @@ pub fn catch_panics() {
 
 pub fn print(error: &(dyn Error + 'static)) {
     let Failure { message, causes, hint, .. } = Failure::of(error);
-    let hint = error.downcast_ref::<Refusal>().map_or(hint.as_deref(), |refusal| refusal.hint);
     let internal = FIRST_PANIC.lock().take().map(|message| format!("an internal check failed: {message}"));
     let mut text = format!("Error: {message}\n");
     text.extend(causes.into_iter().chain(internal).map(|cause| format!("Caused by: {cause}\n")));

@@ -27,6 +27,7 @@ const BEAT: Duration = Duration::from_secs(5);
 
 /// A follower's rows, and how a service is to send them.
 pub struct Feed {
+    /// The rows, and the cursors between them.
     pub following: Following,
     pub(crate) as_arrow: bool,
 }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value};
 
-use crate::api::{Call, Failure, Kind, OPERATIONS, Operation, Reply, Result};
+use crate::api::{Call, Failure, Gives, Kind, OPERATIONS, Operation, Reply, Result, Takes};
 use crate::encode::{self, FORMS, Form, JSON};
 use crate::guard::{Caller, text};
 use crate::transactions::{Standing, new_id};
@@ -113,7 +113,7 @@ async fn call(
     if text(request.headers(), "content-length").and_then(|it| it.parse::<u64>().ok()).is_some_and(|it| it > limit) {
         return Err(spool::too_large(limit).into());
     }
-    let has_rows = operation.id == "sql" && text(request.headers(), "content-type") == Some(WITH_ROWS);
+    let has_rows = operation.takes == Takes::Rows && text(request.headers(), "content-type") == Some(WITH_ROWS);
     let body = request.into_body().into_data_stream().map_err(std::io::Error::other).boxed();
     *served.body.get_mut() = if operation.takes_json() {
         let (json, rest) = spool::start(body, has_rows, limit.min(LARGEST_JSON)).await?;
@@ -137,9 +137,9 @@ fn pieces(
     (media, form): (&str, Form),
     service: Arc<Service>,
     token: Option<String>,
-    has_previews: bool,
+    gives: Gives,
 ) -> Result<BoxStream<'static, Result<Piece>>> {
-    let live = (has_previews || matches!(reply, Reply::Feed(_))).then_some(Ok(Piece::Live));
+    let live = matches!(gives, Gives::Previews | Gives::Feed).then_some(Ok(Piece::Live));
     let (media, more, bytes) = match reply {
         Reply::Feed(it) => {
             (feed::MEDIA, vec![("x-accel-buffering", "no".to_owned())], feed::events(it, service, token))
@@ -166,7 +166,7 @@ async fn answer(
     request: Request,
 ) -> Response {
     let mut fields = url_fields(operation, &path, request.uri().query().unwrap_or_default());
-    let is_feed = operation.id == "follow";
+    let is_feed = operation.gives == Gives::Feed;
     fields
         .extend(text(request.headers(), "last-event-id").filter(|_| is_feed).map(|id| ("after".to_owned(), id.into())));
     let accepted = text(request.headers(), "accept").unwrap_or_default().split([',', ';']).map(str::trim);
@@ -180,7 +180,8 @@ async fn answer(
     };
     let (own, token) = (service.clone(), caller.token.clone());
     let work = async move {
-        pieces(call(served, caller, operation, fields, request).await?, form, own, token, operation.id == "discover")
+        let reply = call(served, caller, operation, fields, request).await?;
+        pieces(reply, form, own, token, operation.gives)
     };
     let work = futures::stream::once(work).try_flatten();
     let pieces = if is_feed { service.gate.follow(&user, work) } else { service.gate.run(&user, work) };

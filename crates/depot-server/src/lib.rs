@@ -3,6 +3,8 @@
 //! It is the boundary for those who cannot open the catalog: each request runs with its user's rights, within
 //! [`Limits`]. The modules [`api`] and [`client`] are for the `depot` command, and no promise.
 
+#![warn(missing_docs)]
+
 #[doc(hidden)]
 pub mod api;
 #[doc(hidden)]
@@ -31,7 +33,7 @@ use axum::Router;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use depot_core::{BoxError, Lake, Maintainer, Scheduler, Worker, describe};
-use depot_datafusion::Confinement;
+use depot_datafusion::{Confinement, SqlEvaluator};
 use depot_discover::Refiner;
 use depot_stream::{Pusher, StreamRunner};
 use tokio::net::TcpListener;
@@ -47,6 +49,7 @@ const PUSHED_BYTES: usize = 256_000_000;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct ServeOptions {
+    /// What a request, and a user, may take.
     pub limits: Limits,
     /// The PEM files of a certificate chain and of its key.
     pub tls: Option<(PathBuf, PathBuf)>,
@@ -93,6 +96,8 @@ pub struct Server {
 }
 
 impl Server {
+    /// Makes a service of `lake` on `socket`. The lake gets SQL's evaluator of checks and defaults, if it has none.
+    ///
     /// `lake` is the operator's handle. An address beyond loopback is refused unless the lake has a user or a token.
     pub async fn new(socket: TcpListener, lake: &Lake, options: ServeOptions) -> Result<Self, BoxError> {
         let is_loopback = socket.local_addr()?.ip().is_loopback();
@@ -106,6 +111,7 @@ impl Server {
             );
             return Err(refusal.with_hint("make one with `depot token create`").into());
         }
+        lake.set_default_evaluator(Arc::new(SqlEvaluator::default()));
         let service = Service {
             lake: lake.clone(),
             sessions: Confinement::new(options.limits.memory)?,
@@ -122,7 +128,7 @@ impl Server {
         Ok(Self { listener: listener::Listener::new(socket, options.tls.as_ref())?, service: service.into(), options })
     }
 
-    /// Such as `http://127.0.0.1:8181`.
+    /// Where it listens, such as `http://127.0.0.1:8181`.
     pub fn url(&self) -> io::Result<String> {
         Ok(format!("{}://{}", self.service.scheme(), self.listener.address()?))
     }

@@ -3,7 +3,7 @@
 use axum::Json;
 use serde_json::{Map, Value, json};
 
-use crate::api::{Field, Kind, OPERATIONS, Operation};
+use crate::api::{Field, Gives, Kind, OPERATIONS, Operation, Takes};
 use crate::encode::{FORMS, JSON};
 use crate::http::WITH_ROWS;
 
@@ -38,10 +38,10 @@ fn operation(operation: &Operation) -> Value {
     let (in_path, others): (Vec<_>, Vec<_>) = operation.fields.iter().partition(is_in_path);
     let in_query = others.iter().filter(|_| !operation.takes_json()).map(|it| parameter(it, "query"));
     let parameters: Vec<_> = in_path.iter().map(|it| parameter(it, "path")).chain(in_query).collect();
-    let answer = match operation.id {
-        "download" => "File",
-        "follow" => "Feed",
-        _ => "Result",
+    let answer = match operation.gives {
+        Gives::File => "File",
+        Gives::Feed => "Feed",
+        Gives::Result | Gives::Previews => "Result",
     };
     let mut described = json!({
         "operationId": operation.id,
@@ -52,7 +52,7 @@ fn operation(operation: &Operation) -> Value {
             "default": {"$ref": "#/components/responses/Failure"},
         },
     });
-    if operation.takes_files() {
+    if operation.takes == Takes::Bytes {
         described["requestBody"] = json!({"required": true, "content": {"application/octet-stream": {}}});
     } else if operation.takes_json() {
         let properties: Map<_, _> = others.iter().map(|it| (it.name.to_owned(), schema(it))).collect();
@@ -61,7 +61,7 @@ fn operation(operation: &Operation) -> Value {
             json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
         described["requestBody"] = json!({"content": {JSON: {"schema": object}}});
     }
-    if operation.id == "sql" {
+    if operation.takes == Takes::Rows {
         let about = "The JSON on one line, and then an Arrow IPC stream, which the SQL reads as caller.given.rows";
         described["requestBody"]["content"][WITH_ROWS] = json!({"schema": {"description": about}});
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use datafusion::physical_plan::streaming::PartitionStream;
 use depot_core::Lake;
-use depot_datafusion::{CommitOptions, Output, Session};
+use depot_datafusion::{CommitOptions, Output, Session, is_rollback};
 use parking_lot::Mutex;
 use rand::{Rng, SeedableRng};
 use tokio::sync::OwnedMutexGuard;
@@ -101,7 +101,7 @@ impl Service {
             return Ok(output);
         };
         let mut session = match self.transactions.resume(lake, id).await {
-            Err(_) if statements.text.trim().trim_end_matches(';').eq_ignore_ascii_case("rollback") => {
+            Err(_) if is_rollback(statements.text) => {
                 standing.get_or_init(|| None);
                 return Ok(Output::Done);
             }

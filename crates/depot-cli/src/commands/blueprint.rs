@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{CommitArgs, parse_pair, read_text};
 use crate::app::App;
-use crate::report::{Refusal, Result};
+use crate::report::{Failure, Result};
 
 /// Define a product as steps in a TOML file; fork it, change it and run it
 #[derive(Debug, clap::Args)]
@@ -115,7 +115,9 @@ async fn edit(app: &App, name: &str, mut fields: Value) -> Result<()> {
     let chosen =
         ["VISUAL", "EDITOR"].into_iter().find_map(|it| std::env::var(it).ok().filter(|it| !it.trim().is_empty()));
     let Some(editor) = chosen.or_else(|| std::io::stdin().is_terminal().then(|| "vi".to_owned())) else {
-        return Err(Refusal::new("nothing says what to change", Some("give a file or --set, or set EDITOR")).into());
+        return Err(Failure::invalid("nothing says what to change")
+            .with_hint("give a file or --set, or set EDITOR")
+            .into());
     };
     let Reply::Done(shown) = app.ask("blueprint", json!({"name": name})).await? else {
         return Err("no blueprint came".into());

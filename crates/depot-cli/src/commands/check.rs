@@ -4,7 +4,7 @@ use depot_core::units::format_size;
 use depot_datafusion::listings::Columns;
 
 use crate::app::{App, count};
-use crate::report::{Refusal, Result};
+use crate::report::{Failure, Result};
 
 /// Verify the catalog against storage; exit with 1 if anything is damaged
 #[derive(Debug, clap::Args)]
@@ -57,6 +57,9 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         let name = it.dataset.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
         format!("\n  {name}{}\n    {}", it.description, it.advice)
     };
-    Err(Refusal::new(format!("the lake is damaged:{}", report.problems.iter().map(line).collect::<String>()), None)
-        .into())
+    Err(Failure::new(
+        "Damaged",
+        format!("the lake is damaged:{}", report.problems.iter().map(line).collect::<String>()),
+    )
+    .into())
 }

@@ -132,7 +132,7 @@ pub mod related {
             "dataset": name, "min_joinability": min_joinability, "min_affinity": min_affinity, "vocabulary": vocabulary,
             "datasets": datasets, "limit": limit,
         });
-        budget.print(app, (if name.is_some() { "related" } else { "graph" }, arguments), Ok).await
+        budget.print(app, (if name.is_some() { "related" } else { "related_graph" }, arguments), Ok).await
     }
 }
 

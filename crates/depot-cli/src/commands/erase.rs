@@ -22,15 +22,15 @@ pub struct Args {
     /// A note for the audit; do not put the values in it
     #[arg(long, short, value_name = "TEXT")]
     message: Option<String>,
-    /// How long to leave the old files, and any others that are not needed, for outside engines
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
-    grace: Duration,
+    /// How long to leave the old files, and any others that are not needed, for outside engines; for the operator [default: 0s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    grace: Option<Duration>,
 }
 
 pub async fn run(app: &App, args: Args) -> Result<()> {
     let fields = json!({
         "name": args.name, "where": args.condition, "dry_run": args.dry_run, "message": args.message,
-        "grace": format_duration(args.grace),
+        "grace": args.grace.map(format_duration),
     });
     app.call("erase", fields).await
 }

@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use serde_json::json;
 
 use crate::app::{App, count};
-use crate::report::{Refusal, Result};
+use crate::report::{Failure, Result};
 
 /// Write a version as CSV, JSON, Parquet, Arrow or xlsx, or raw files as they came
 #[derive(Debug, clap::Args)]
@@ -50,7 +50,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
 async fn download(app: &App, args: Args) -> Result<()> {
     let path = Path::new(&args.path);
     if path.is_dir() || args.path.ends_with('/') || args.path.contains("://") {
-        return Err(Refusal::new("from a service, a version goes to one file on this machine", None).into());
+        return Err(Failure::invalid("from a service, a version goes to one file on this machine").into());
     }
     let parts: Vec<&str> = path.file_name().and_then(|it| it.to_str()).unwrap_or_default().split('.').skip(1).collect();
     let kept = if matches!(parts.last(), Some(&("gz" | "zst"))) { 2 } else { 1 };
@@ -63,7 +63,7 @@ async fn download(app: &App, args: Args) -> Result<()> {
         }
         return Ok(std::io::stdout().flush()?);
     }
-    let unwritable = |error| Refusal::new(format!("cannot write {}: {error}", args.path), None);
+    let unwritable = |error| Failure::invalid(format!("cannot write {}: {error}", args.path));
     let folder =
         tempfile::tempdir_in(Path::new(".").join(path.parent().unwrap_or(Path::new("")))).map_err(unwritable)?;
     let (scratch, mut size) = (folder.path().join("part"), 0);

@@ -18,7 +18,7 @@ use tokio::io::AsyncWriteExt;
 use super::parse_pair;
 use crate::app::App;
 use crate::cli::Format;
-use crate::report::{Interrupted, Refusal, Result};
+use crate::report::{Failure, Interrupted, Result};
 
 /// Print a dataset's rows and then each commit's changes, or send them to Kafka
 #[derive(Debug, clap::Args)]
@@ -112,7 +112,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         (None, Format::Csv) => Sink::Text(TextFormat::Csv, None),
         (None, Format::Jsonl) => Sink::Text(TextFormat::JsonLines, None),
         (None, Format::Json) => {
-            return Err(Refusal::new("changes do not fit in one array", Some("use --format jsonl")).into());
+            return Err(Failure::invalid("changes do not fit in one array").with_hint("use --format jsonl").into());
         }
     };
     if let Some(path) = &args.cursor_file {

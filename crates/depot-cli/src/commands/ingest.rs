@@ -10,7 +10,7 @@ use depot_server::api::{self, Reply};
 use super::CommitArgs;
 use super::reading::ReadingArgs;
 use crate::app::App;
-use crate::report::{Refusal, Result};
+use crate::report::{Failure, Result};
 
 /// Load files into a table, or keep them byte for byte
 #[derive(Debug, clap::Args)]
@@ -63,7 +63,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
     options.read = args.reading.options(app).await?;
     if let Some(unknown) = options.raw_format.as_ref().filter(|_| options.read.format.is_none() && !args.raw) {
         let hint = "the formats are csv, tsv, json, jsonl, parquet, arrow, avro, xlsx and lines";
-        return Err(Refusal::new(format!("{unknown:?} is no format of rows"), Some(hint)).into());
+        return Err(Failure::invalid(format!("{unknown:?} is no format of rows")).with_hint(hint).into());
     }
     (options.key, options.delete_missing, options.evolve) = (args.key, args.delete_missing, args.evolve);
     (options.dry_run, options.raw, options.rejects) = (args.dry_run, args.raw, args.rejects);

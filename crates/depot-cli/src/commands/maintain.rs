@@ -8,7 +8,7 @@ use depot_datafusion::listings;
 use depot_discover::Refiner;
 
 use crate::app::{App, count};
-use crate::report::{Refusal, Result};
+use crate::report::{Failure, Result};
 
 /// How long a single pass may profile datasets, and how long compare them.
 const REFINING: Duration = Duration::from_secs(30);
@@ -48,10 +48,9 @@ async fn work(app: &App, args: &Args) -> Result<()> {
         }
         return match jobs.iter().filter(|job| job.failed).count() {
             0 => Ok(()),
-            failed => {
-                Err(Refusal::new(format!("{} failed", count(failed as u64, "job")), Some("system.jobs says why"))
-                    .into())
-            }
+            failed => Err(Failure::invalid(format!("{} failed", count(failed as u64, "job")))
+                .with_hint("system.jobs says why")
+                .into()),
         };
     }
     tracing::info!("maintaining {}, with {} between passes", lake.location(), format_duration(args.every));
@@ -62,5 +61,8 @@ async fn work(app: &App, args: &Args) -> Result<()> {
     if !args.no_discovery {
         refiner.spawn(Refiner::new(lake).run(args.every));
     }
-    Ok(maintainer.run(args.every).await?)
+    tokio::select! {
+        outcome = maintainer.run(args.every) => Ok(outcome?),
+        Some(ended) = schedules.join_next() => Ok(ended??),
+    }
 }

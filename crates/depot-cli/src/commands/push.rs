@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
-use depot_core::{DatasetName, Window};
+use depot_core::DatasetName;
+use depot_core::units::parse_duration;
 use depot_datafusion::listings::Columns;
 use depot_server::api::{Outcome, Reply, pushed};
 use depot_stream::{MOST_PUSHED, Pusher, Quotes};
@@ -25,8 +26,10 @@ pub(super) async fn run(app: &App, name: &DatasetName, file: Option<PathBuf>) ->
     };
     let stream =
         shown.more.get("stream").filter(|it| !it.is_null()).ok_or_else(|| format!("{name} is not a stream"))?;
-    let (window, is_csv): (Window, _) =
-        (serde_json::from_value(stream["window"].clone())?, stream["messages"] == "csv");
+    let number = |key: &str| stream[key].as_u64().ok_or_else(|| format!("the description of {name} has no {key}"));
+    let (window_messages, window_size) = (number("window_messages")?, number("window_size")?);
+    let window_time = parse_duration(stream["window_time"].as_str().unwrap_or_default())?;
+    let is_csv = stream["message_format"] == "csv";
     let input: Box<dyn AsyncRead + Unpin> = match file {
         Some(path) => {
             Box::new(tokio::fs::File::open(&path).await.map_err(|it| format!("cannot read {}: {it}", path.display()))?)
@@ -34,11 +37,11 @@ pub(super) async fn run(app: &App, name: &DatasetName, file: Option<PathBuf>) ->
         None => Box::new(tokio::io::stdin()),
     };
     let (mut input, mut line, mut is_over, mut totals) = (BufReader::new(input), Vec::new(), false, [0; 2]);
-    let (mut stop, most) = (Box::pin(super::stop_signal()?), window.messages.min(MOST_PUSHED as u64 - 1));
+    let (mut stop, most) = (Box::pin(super::stop_signal()?), window_messages.min(MOST_PUSHED as u64 - 1));
     let (mut quotes, mut scanned, mut is_stopped) = (Quotes::default(), 0, false);
     while !is_over {
         let (mut body, mut messages, mut deadline) = (Vec::new(), 0, None::<Instant>);
-        while !is_over && messages < most && (body.len() as u64) < window.bytes.min(LARGEST_PART) {
+        while !is_over && messages < most && (body.len() as u64) < window_size.min(LARGEST_PART) {
             let mut rest = (&mut input).take(LARGEST_PART - line.len() as u64);
             let reading = async {
                 match deadline {
@@ -60,7 +63,7 @@ pub(super) async fn run(app: &App, name: &DatasetName, file: Option<PathBuf>) ->
                 (quotes, scanned) = (Quotes::default(), 0);
                 body.append(&mut line);
                 messages += 1;
-                deadline.get_or_insert_with(|| Instant::now() + window.time());
+                deadline.get_or_insert_with(|| Instant::now() + window_time);
             }
         }
         let outcome = send(app, name, body, !is_csv).await?;

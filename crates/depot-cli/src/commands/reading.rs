@@ -6,7 +6,7 @@ use depot_ingest::{DecimalMark, ReadOptions};
 use depot_server::api::{Failure, Reply};
 
 use crate::app::App;
-use crate::report::{Refusal, Result};
+use crate::report::Result;
 use crate::statements::Statements;
 
 #[derive(Debug, clap::Args)]
@@ -88,10 +88,9 @@ async fn sql_type(app: &App, text: &str) -> Result<Type> {
         Ok(Reply::Rows(rows)) if rows.schema().fields().len() == 1 => {
             Ok(Field::from_arrow(rows.schema().field(0))?.kind)
         }
-        _ => {
-            Err(Refusal::new(format!("{text:?} is no type"), Some("write one such as VARCHAR or DECIMAL(12, 2)"))
-                .into())
-        }
+        _ => Err(Failure::invalid(format!("{text:?} is no type"))
+            .with_hint("write one such as VARCHAR or DECIMAL(12, 2)")
+            .into()),
     }
 }
 
@@ -102,7 +101,7 @@ impl ReadingArgs {
             options.types.push((column, sql_type(app, &kind).await?));
         }
         if self.separator.is_some_and(|separator| separator == self.quote.unwrap_or(b'"')) {
-            return Err(Refusal::new("the separator cannot be the quote", None).into());
+            return Err(Failure::invalid("the separator cannot be the quote").into());
         }
         options.format = self.input_format.as_deref().and_then(depot_ingest::Format::named);
         (options.encoding, options.separator) = (self.encoding, self.separator);

@@ -6,7 +6,7 @@ use depot_core::Reproduced;
 use depot_datafusion::listings::Columns;
 
 use crate::app::{App, count};
-use crate::report::{Refusal, Result};
+use crate::report::{Failure, Result};
 
 /// Compute a version again and compare the digests; exit 1 if they differ
 #[derive(Debug, clap::Args)]
@@ -54,7 +54,9 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         differing => {
             let hint =
                 "sums of floats, chance, the clock and an upgrade can each do that; the stored rows are unchanged";
-            Err(Refusal::new(format!("{} came out different", count(differing as u64, "version")), Some(hint)).into())
+            Err(Failure::invalid(format!("{} came out different", count(differing as u64, "version")))
+                .with_hint(hint)
+                .into())
         }
     }
 }

@@ -8,7 +8,7 @@ use depot_server::{ServeOptions, Server};
 use tokio::net::TcpListener;
 
 use crate::app::App;
-use crate::report::{Refusal, Result};
+use crate::report::{Failure, Result};
 
 /// Serve the lake: web pages, an HTTP API, Flight SQL and Iceberg REST, on one port
 #[derive(Debug, clap::Args)]
@@ -59,7 +59,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
     (options.tls, options.drain) = (args.tls_cert.zip(args.tls_key), args.drain);
     options.maintenance = (!args.no_maintenance).then_some(args.maintain_every);
     (options.streams, options.discovery) = (!args.no_streams, !args.no_discovery);
-    let refusal = |error| Refusal::new(format!("cannot listen on {}: {error}", args.listen), None);
+    let refusal = |error| Failure::invalid(format!("cannot listen on {}: {error}", args.listen));
     let socket = TcpListener::bind(&args.listen).await.map_err(refusal)?;
     let is_exposed = options.tls.is_none() && !socket.local_addr()?.ip().is_loopback();
     let server = Server::new(socket, lake, options).await?;

@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, BufReader};
 use super::{CommitArgs, shell};
 use crate::app::App;
 use crate::cli::Format;
-use crate::report::{Refusal, Result};
+use crate::report::{Failure, Result};
 use crate::statements::Statements;
 
 /// Run SQL: from an argument, a file or a pipe, or in a shell
@@ -40,17 +40,15 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         _ if is_shell => return shell::run(app, session).await,
         (Some(text), _) => run_text(app, &mut session, &text).await,
         (_, Some(path)) => {
-            let unreadable = |error| Refusal::new(format!("cannot read {}: {error}", path.display()), None);
+            let unreadable = |error| Failure::invalid(format!("cannot read {}: {error}", path.display()));
             run_stream(app, &mut session, BufReader::new(tokio::fs::File::open(&path).await.map_err(unreadable)?)).await
         }
         _ => run_stream(app, &mut session, BufReader::new(tokio::io::stdin())).await,
     };
     if session.close().await && outcome.is_ok() {
-        return Err(Refusal::new(
-            "the input ended inside a transaction, which was rolled back",
-            Some("end it with COMMIT"),
-        )
-        .into());
+        return Err(Failure::invalid("the input ended inside a transaction, which was rolled back")
+            .with_hint("end it with COMMIT")
+            .into());
     }
     outcome
 }
@@ -89,7 +87,7 @@ async fn run_stream(app: &App, session: &mut Statements, mut input: impl AsyncBu
     let (mut splitter, mut line, mut is_first) = (Splitter::default(), String::new(), true);
     loop {
         line.clear();
-        let unreadable = |error| Refusal::new(format!("cannot read the SQL: {error}"), None);
+        let unreadable = |error| Failure::invalid(format!("cannot read the SQL: {error}"));
         let is_end = input.read_line(&mut line).await.map_err(unreadable)? == 0;
         splitter.push(if std::mem::take(&mut is_first) { line.trim_start_matches('\u{feff}') } else { &line });
         while let Some(text) = splitter.next_statement().or_else(|| is_end.then(|| splitter.finish()).flatten()) {

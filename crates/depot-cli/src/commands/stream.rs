@@ -110,13 +110,13 @@ impl Settings {
         json!({
             "brokers": self.brokers,
             "kafka": Value::from_iter(self.kafka),
-            "messages": self.message_format,
+            "message_format": self.message_format,
             "window_messages": self.window_messages,
             "window_size": self.window_size,
             "window_time": self.window_time,
-            "retain": self.expire_after,
+            "expire_after": self.expire_after,
             "dead_letters": self.dead_letters,
-            "ignore_unknown": self.unknown_keys.map(|action| action == "ignore"),
+            "unknown_keys": self.unknown_keys,
         })
     }
 }
@@ -168,7 +168,10 @@ async fn keep_running(app: &App, names: &[String]) -> Result<()> {
     let ((streams, scheduler), mut schedules) = (runner(app, names).await?, tokio::task::JoinSet::new());
     tracing::info!("running the streams of {}", app.lake().await?.location());
     schedules.spawn(scheduler.run());
-    streams.run().await
+    tokio::select! {
+        outcome = streams.run() => outcome,
+        Some(ended) = schedules.join_next() => Ok(ended??),
+    }
 }
 
 async fn catch_up(app: &App, names: &[String]) -> Result<()> {

@@ -9,22 +9,21 @@ use serde_json::json;
 use tokio_util::io::ReaderStream;
 
 use crate::app::App;
-use crate::report::{Refusal, Result};
+use crate::report::{Failure, Result};
 
 const CHUNK: usize = 256 << 10;
 
 pub(super) async fn run(app: &App, name: &DatasetName, files: &[PathBuf], options: IngestOptions) -> Result<()> {
     if options.rejects.is_some() {
-        return Err(Refusal::new(
-            "a service does not set bad rows aside",
-            Some("correct them, and leave out --rejects"),
-        )
-        .into());
+        return Err(Failure::invalid("a service does not set bad rows aside")
+            .with_hint("correct them, and leave out --rejects")
+            .into());
     }
     let (mut paths, mut sizes) = (Vec::new(), Vec::new());
     for file in files {
         let refusal = |why: String| {
-            Refusal::new(format!("cannot send {}: {why}", file.display()), Some("name each file, as a shell's * does"))
+            Failure::invalid(format!("cannot send {}: {why}", file.display()))
+                .with_hint("name each file, as a shell's * does")
         };
         let found = file.metadata().map_err(|error| refusal(error.to_string()))?;
         sizes.push(

@@ -1,7 +1,7 @@
 //! Blueprints.
 
-use depot_core::{Selector, quote_identifier};
-use depot_datafusion::listings::{Columns, Details, products};
+use depot_core::Selector;
+use depot_datafusion::listings::{Columns, Details, products, visible_origin};
 use depot_datafusion::{BlueprintChange, BlueprintStart, Output};
 
 use super::words::describe;
@@ -24,16 +24,17 @@ pub(super) async fn show(call: Call) -> Result<Reply> {
     let transformation = view.recipe(&version).await?.transformation;
     let record = transformation.blueprint.as_ref().ok_or_else(|| format!("{version} is not defined by a blueprint"))?;
     let arguments: Vec<String> = record.arguments.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    let origin = visible_origin(&view, record).await?;
     let rows = Columns::of(&[()])
         .text("dataset", |()| &version.dataset.name)
         .int("version", |()| version.version.number.0)
         .text("text", |()| &record.text)
         .texts("arguments", |()| arguments.clone())
-        .maybe_text("origin", |()| record.origin.as_ref())
+        .maybe_text("origin", |()| origin.as_ref())
         .flag("store_steps", |()| record.stores_steps)
         .text("sql", |()| &transformation.source);
     let mut outcome = Outcome::new(record.text.trim_end(), Some(rows.finish()?));
-    outcome.notes.extend(record.origin.iter().map(|origin| format!("Forked from {origin}")));
+    outcome.notes.extend(origin.iter().map(|origin| format!("Forked from {origin}")));
     outcome.notes.extend((!arguments.is_empty()).then(|| format!("With {}", arguments.join(", "))));
     outcome.more.insert("text".to_owned(), record.text.clone().into());
     Ok(Reply::Done(outcome))
@@ -70,13 +71,8 @@ pub(super) async fn run(call: Call) -> Result<Reply> {
     let (record, version) = change.applied(&view, None).await?;
     // As it stands, a blueprint is its product, whose steps may be stored.
     if let Some(version) = version.filter(|_| change.arguments.is_empty()) {
-        let name = &version.dataset.name;
-        let query = format!(
-            "SELECT * FROM {}.{} AT (VERSION => {})",
-            quote_identifier(name.namespace()),
-            quote_identifier(name.name()),
-            version.version.number
-        );
+        let query =
+            format!("SELECT * FROM {} AT (VERSION => {})", version.dataset.name.quoted(), version.version.number);
         if let Output::Rows(rows) = session.execute(&query).await? {
             return Ok(Reply::Rows(rows));
         }

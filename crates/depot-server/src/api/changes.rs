@@ -91,30 +91,6 @@ pub(super) async fn evict(call: Call) -> Result<Reply> {
     Reply::said(sentence, Some(rows.finish()?))
 }
 
-pub(super) async fn storage(call: Call) -> Result<Reply> {
-    let name = call.name()?;
-    let switch = || async {
-        let mut transaction = call.lake.begin().await?;
-        let was_virtual = transaction.view().dataset(&name).await?.dataset.is_virtual;
-        transaction.set_virtual(&name, call.maybe_flag("virtual").unwrap_or(was_virtual)).await?;
-        transaction.commit().await
-    };
-    call.lake.retrying(switch).await?;
-    let mut dataset = call.view().await?.dataset(&name).await?.dataset;
-    if let Some(reads) = call.count("store_after_reads") {
-        dataset.upkeep.store_after_reads = Some(reads).filter(|reads| *reads > 0);
-        call.lake.set_upkeep(&name, dataset.upkeep).await?;
-    }
-    let sentence = match (dataset.is_virtual, dataset.upkeep.store_after_reads) {
-        (false, _) => format!("{name} is stored when it is read"),
-        (true, None) => format!("{name} is virtual"),
-        (true, Some(reads)) => format!("{name} is virtual, and stored once it has {} in an hour", count(reads, "read")),
-    };
-    let rows =
-        Columns::of(std::slice::from_ref(&dataset)).text("dataset", |it| &it.name).flag("virtual", |it| it.is_virtual);
-    Reply::said(sentence, Some(rows.maybe_int("store_after_reads", |it| it.upkeep.store_after_reads).finish()?))
-}
-
 fn pinned(version: &DatasetVersion, pin: &Pin) -> String {
     format!("Pinned {version} as {:?} ({})", pin.label, pin.strength)
 }
@@ -159,7 +135,7 @@ pub(super) async fn retain(call: Call) -> Result<Reply> {
     let sentence = format!("The retention of {name} is: {}{}", dataset.retention, references.unwrap_or_default());
     let rows =
         Columns::of(std::slice::from_ref(&dataset)).text("dataset", |it| &it.name).text("retention", |it| it.retention);
-    Reply::said(sentence, Some(rows.text("references", |it| it.references).finish()?))
+    Reply::said(sentence, Some(rows.text("refs", |it| it.references).finish()?))
 }
 
 fn pins(erased: &Erased) -> Vec<String> {
@@ -185,6 +161,10 @@ fn out_of_reach(erased: &Erased) -> Vec<String> {
 pub(super) async fn erase(call: Call) -> Result<Reply> {
     let (name, mut options, is_dry) = (call.name()?, erase_where(call.text("where"))?, call.flag("dry_run"));
     (options.dry_run, options.message) = (is_dry, call.maybe("message").map(str::to_owned));
+    if call.maybe("grace").is_some() && !call.lake.is_operator() {
+        let refusal = Failure::new("Forbidden", "only the operator may set the grace of an erasure");
+        return Err(refusal.with_hint("leave it out; collection deletes the old files").into());
+    }
     options.grace = call.duration("grace")?.unwrap_or_default();
     let erased = call.lake.erase(&name, &options).await?;
     let mut lines = vec![format!("{} {}", if is_dry { "Would erase" } else { "Erased" }, count(erased.rows, "row"))];

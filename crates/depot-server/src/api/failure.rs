@@ -53,7 +53,7 @@ impl Failure {
         }
         let (own, ingest) = (depot_core::Error::find(error), error.downcast_ref::<IngestError>());
         let kind = match (own, ingest) {
-            (Some(own), _) => format!("{:?}", own.kind()),
+            (Some(own), _) => own.kind().name().to_owned(),
             (_, Some(IngestError::Exists(_))) => "AlreadyExists".to_owned(),
             _ if error.is::<tokio::task::JoinError>() => "Internal".to_owned(),
             _ => "Invalid".to_owned(),

@@ -1,21 +1,11 @@
 //! The versions around one, to be drawn.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use depot_core::{Content, DatasetKind, DatasetVersion, Pin, Strength, Timestamp};
+use depot_core::{Content, DatasetKind, DatasetVersion, Pin, Strength};
 use serde_json::{Value, json};
 
 use super::{Call, Outcome, Reply, Result};
-
-/// Whether its dataset's retention holds a version. One that was collected counts as a newer one.
-fn is_retained(found: &DatasetVersion, now: Timestamp) -> bool {
-    let DatasetVersion { dataset, version, .. } = found;
-    let newer = (dataset.last_version.0 - version.number.0).unsigned_abs();
-    dataset.references == Strength::Strong
-        && !version.weak
-        && dataset.dropped.is_none()
-        && version.superseded.is_none_or(|next| dataset.retention.retains(newer, next.time, now))
-}
 
 fn node(found: &DatasetVersion, pins: &[Pin], is_held: bool) -> Value {
     let DatasetVersion { dataset, version, .. } = found;
@@ -41,21 +31,13 @@ fn node(found: &DatasetVersion, pins: &[Pin], is_held: bool) -> Value {
     })
 }
 
-/// An edge is strong if a strong reference in the graph holds the version that it leads to.
+/// An edge is strong if the version that it leads to is held.
 pub(super) async fn run(call: Call) -> Result<Reply> {
     let (view, root) = call.version().await?;
-    let (edges, now) = ([view.upstream(&root).await?, view.downstream(&root).await?].concat(), view.lake().now());
+    let (edges, held) = ([view.upstream(&root).await?, view.downstream(&root).await?].concat(), view.held().await?);
     let pins: Vec<Pin> = view.pins().await?.into_iter().map(|(_, pin)| pin).collect();
     let versions = edges.iter().flat_map(|edge| [&edge.dataset, &edge.input]).chain([&root]);
     let nodes: BTreeMap<_, _> = versions.map(|it| (it.key(), it)).collect();
-    let pinned = pins.iter().filter(|pin| pin.strength == Strength::Strong).map(|pin| (pin.dataset, pin.version));
-    let mut held: BTreeSet<_> =
-        nodes.values().filter(|it| is_retained(it, now)).map(|it| it.key()).chain(pinned).collect();
-    while edges
-        .iter()
-        .fold(false, |has_grown, it| has_grown | (held.contains(&it.dataset.key()) && held.insert(it.input.key())))
-    {
-    }
 
     let id = |it: &DatasetVersion| format!("{}@{}", it.dataset.id, it.version.number);
     let edge = |it: &depot_core::Edge| {

@@ -1,7 +1,8 @@
 //! What users ask of a lake, as operations with named fields.
 //!
 //! The service routes requests to them, and describes them in OpenAPI. The command calls them directly, or through a
-//! service. They decide nothing about rights: they call the library with the user's handle.
+//! service. They call the library with the user's handle, which checks the rights to datasets. Their own checks are of
+//! what the library leaves to its caller, such as who may bind a topic or see a dataset's grantees.
 
 mod blueprints;
 mod changes;
@@ -11,6 +12,7 @@ mod failure;
 mod files;
 mod graph;
 mod owners;
+mod policy;
 mod show;
 mod sql;
 mod streams;
@@ -46,9 +48,31 @@ pub struct Operation {
     pub method: Method,
     /// Under `/api/v1`. It has some of the fields, in braces.
     pub path: &'static str,
+    pub(crate) takes: Takes,
+    pub(crate) gives: Gives,
     pub(crate) about: &'static str,
     pub(crate) fields: &'static [Field],
     run: fn(Call) -> BoxFuture<'static, Result<Reply>>,
+}
+
+/// What a request has besides its fields.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Takes {
+    Fields,
+    /// Arrow rows may follow the JSON of its fields.
+    Rows,
+    /// Its body is the user's data, and its fields are in the URL.
+    Bytes,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Gives {
+    /// Rows, or an outcome.
+    Result,
+    /// Rows that are sent as they come.
+    Previews,
+    File,
+    Feed,
 }
 
 #[derive(Debug)]
@@ -102,14 +126,9 @@ impl Operation {
         Ok(OPERATIONS.iter().find(|it| it.id == id).ok_or_else(|| format!("there is no operation {id}"))?)
     }
 
-    /// Whether its body is the user's data, and its fields are in the URL.
-    pub(crate) fn takes_files(&self) -> bool {
-        ["upload", "push"].contains(&self.id)
-    }
-
     /// Whether its fields are a JSON body.
     pub(crate) fn takes_json(&self) -> bool {
-        [Method::POST, Method::PUT].contains(&self.method) && !self.takes_files()
+        [Method::POST, Method::PUT].contains(&self.method) && self.takes != Takes::Bytes
     }
 
     pub async fn run(&self, mut call: Call) -> Result<Reply> {

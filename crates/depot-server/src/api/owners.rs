@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use depot_core::units::{format_duration, format_size, parse_duration, parse_size};
 use depot_core::{AuditFilter, Grant, OwnerKind, Role, Timestamp, Transfer};
 use depot_datafusion::listings::{Columns, owners as listings};
@@ -181,9 +182,9 @@ pub(super) async fn usage(call: Call) -> Result<Reply> {
 
 fn moment(call: &Call, field: &str) -> Result<Option<Timestamp>> {
     let Some(text) = call.maybe(field) else { return Ok(None) };
-    match (parse_duration(text), chrono::DateTime::parse_from_rfc3339(text)) {
+    match (parse_duration(text), string_to_timestamp_nanos(text)) {
         (Ok(ago), _) => Ok(Some(call.lake.now().minus(ago))),
-        (_, Ok(time)) => Ok(Some(Timestamp(time.timestamp_micros()))),
+        (_, Ok(nanos)) => Ok(Some(Timestamp(nanos.div_euclid(1000)))),
         _ => Err(Failure::invalid(format!(
             "{text:?} is neither a duration such as 7d nor a time such as 2030-01-31T09:00:00Z"
         ))

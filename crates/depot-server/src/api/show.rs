@@ -1,5 +1,6 @@
 //! One dataset, in full.
 
+use depot_core::units::format_duration;
 use depot_core::{Content, Field, Language};
 use depot_datafusion::listings::{self, Details};
 use serde_json::json;
@@ -24,6 +25,10 @@ pub(super) async fn run(call: Call) -> Result<Reply> {
         Content::Announced => format!("{}, announced", it.number),
         Content::Failed(reason) => format!("{}, failed: {reason}", it.number),
     });
+    let origin = match transformation.and_then(|it| it.blueprint.as_ref()) {
+        Some(record) => listings::visible_origin(&view, record).await?,
+        None => None,
+    };
     let lines = [
         ("Dataset", Some(format!("{} ({})", dataset.name, dataset.kind_word()))),
         ("Comment", dataset.comment.clone()),
@@ -58,7 +63,7 @@ pub(super) async fn run(call: Call) -> Result<Reply> {
         ("Query", details.source(Language::Sql).cloned()),
         ("Script", details.source(Language::Python).map(|it| it.trim_end().to_owned())),
         ("Packages", joined(details.packages().chunks(4).map(|line| line.join(" ")).collect(), "\n")),
-        ("Forked from", transformation.and_then(|it| it.blueprint.as_ref()?.origin.clone())),
+        ("Forked from", origin),
         ("Pipeline", dataset.pipeline.clone()),
         ("Volatile", is_volatile.then(|| "yes, so it is never evicted".to_owned())),
         ("Engine", stored.and_then(|it| it.engine.clone())),
@@ -73,10 +78,17 @@ pub(super) async fn run(call: Call) -> Result<Reply> {
     let mut outcome = Outcome::new(lines.into_iter().filter_map(line).collect::<Vec<_>>().join("\n"), Some(rows));
     let column = |it: &Field| json!({"name": it.name, "type": it.kind.to_string(), "nullable": it.nullable, "comment": it.comment});
     let right = format!("{:?}", view.rights().await?.over(dataset)).to_lowercase();
+    let stream = dataset.stream.as_ref().map(|it| {
+        json!({
+            "message_format": it.messages,
+            "window_messages": it.window.messages,
+            "window_size": it.window.bytes,
+            "window_time": format_duration(it.window.time()),
+        })
+    });
     let more = [
         ("fields", schema.fields.iter().map(column).collect()),
-        ("stream", json!(dataset.stream.as_ref().map(|it| json!({"messages": it.messages, "window": it.window})))),
-        ("has_rules", json!(schema.has_rules())),
+        ("stream", json!(stream)),
         ("right", json!(right)),
         ("readable", json!(!is_barred)),
     ];

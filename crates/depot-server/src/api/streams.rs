@@ -18,16 +18,23 @@ const LARGEST_PUSH: u64 = 16_000_000;
 /// What is reserved for each message, however short.
 const MESSAGE_BYTES: usize = 512;
 
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum UnknownKeys {
+    Reject,
+    Ignore,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Given {
-    messages: Option<String>,
+    message_format: Option<String>,
     window_messages: Option<u64>,
     window_size: Option<String>,
     window_time: Option<String>,
-    retain: Option<String>,
+    expire_after: Option<String>,
     dead_letters: Option<String>,
-    ignore_unknown: Option<bool>,
+    unknown_keys: Option<UnknownKeys>,
     paused: Option<bool>,
     brokers: Option<String>,
     topic: Option<String>,
@@ -45,14 +52,15 @@ fn settings(call: &Call) -> Result<StreamSettings> {
     }
     let mut settings = StreamSettings::default();
     (settings.brokers, settings.topic, settings.kafka) = (given.brokers, given.topic, given.kafka);
-    (settings.ignore_unknown, settings.paused) = (given.ignore_unknown, given.paused);
+    (settings.ignore_unknown, settings.paused) = (given.unknown_keys.map(|it| it == UnknownKeys::Ignore), given.paused);
     (settings.columns, settings.window_messages) = (call.maybe("columns").map(str::to_owned), given.window_messages);
     settings.start = given.start.as_deref().map(str::parse).transpose()?;
-    settings.messages = given.messages.as_deref().map(str::parse).transpose()?;
+    settings.message_format = given.message_format.as_deref().map(str::parse).transpose()?;
     settings.dead_letters = given.dead_letters.as_deref().map(str::parse).transpose()?;
     settings.window_bytes = given.window_size.as_deref().map(parse_size).transpose()?;
     settings.window_time = given.window_time.as_deref().map(parse_duration).transpose()?;
-    settings.retain = given.retain.map(|it| (it != "all").then(|| parse_duration(&it)).transpose()).transpose()?;
+    settings.expire_after =
+        given.expire_after.map(|it| (it != "all").then(|| parse_duration(&it)).transpose()).transpose()?;
     Ok(settings)
 }
 

@@ -3,15 +3,20 @@
 use axum::http::Method;
 
 use super::{
-    Field, Kind, Operation, blueprints, changes, datasets, discover, files, graph, owners, show, sql, streams,
+    Field, Gives, Kind, Operation, Takes, blueprints, changes, datasets, discover, files, graph, owners, policy, show,
+    sql, streams,
 };
 
+/// Unless it says otherwise, an operation takes only its fields, and gives rows or an outcome.
 macro_rules! operations {
-    ($($id:literal: $method:ident $path:literal => $run:path, $about:literal { $($name:literal $kind:ident $doc:expr;)* })*) => {
+    ($($id:literal: $method:ident $path:literal $(takes $takes:ident)? $(gives $gives:ident)? => $run:path,
+        $about:literal { $($name:literal $kind:ident $doc:expr;)* })*) => {
         pub static OPERATIONS: &[Operation] = &[$(Operation {
             id: $id,
             method: Method::$method,
             path: $path,
+            takes: [$(Takes::$takes,)? Takes::Fields][0],
+            gives: [$(Gives::$gives,)? Gives::Result][0],
             about: $about,
             fields: &[$(Field { name: $name, kind: Kind::$kind, about: $doc }),*],
             run: |call| Box::pin($run(call)),
@@ -25,11 +30,13 @@ const MESSAGE: &str = "A note to record on the new versions";
 const KEY: &str = "Do nothing if you have made a commit with this key";
 
 const ARGUMENTS: &str = "Values for its parameters";
-const STREAM: &str = "Any of messages (json, csv or raw), window_messages, window_size, window_time, retain (a duration, \
-    or all), dead_letters, ignore_unknown and paused";
+const STREAM: &str = "Any of message_format (json, csv or raw), window_messages, window_size, window_time, expire_after \
+    (a duration, or all), dead_letters, unknown_keys (reject or ignore) and paused";
+const READ: &str = "How to read them, in place of a guess. Any of input_format, encoding, separator, quote, skip, \
+    header_rows, skip_footer, date_format, decimal, nulls, sheet, records, types, renames and max_expansion";
 
 operations! {
-    "sql": POST "/sql" => sql::run, "Run SQL. A query gives rows, and any other statement an outcome" {
+    "sql": POST "/sql" takes Rows => sql::run, "Run SQL. A query gives rows, and any other statement an outcome" {
         "sql" Needed "Statements. Only the last one's result is given";
         "transaction" Text "The header Depot-Transaction of the answer before, to go on with a BEGIN";
         "limit" Count "Stop after this many rows";
@@ -76,7 +83,7 @@ operations! {
     "sources": GET "/datasets/{name}/sources" => datasets::sources, "List the files that a version was made from" {
         "name" Needed VERSION;
     }
-    "upload": POST "/datasets/{name}/files" => files::upload, "Load the body into a table, or keep it byte for byte" {
+    "upload": POST "/datasets/{name}/files" takes Bytes => files::upload, "Load the body into a table, or keep it byte for byte" {
         "name" Needed NAME;
         "file" List "The name of the file, whose extension tells its format. Several files follow each other in the body";
         "size" List "With several files, the bytes of each";
@@ -87,11 +94,11 @@ operations! {
         "raw" Flag "Keep the files byte for byte";
         "raw_format" Text "The name of a raw dataset's format";
         "dry_run" Flag "Check the files and give their columns, and store nothing";
-        "read" Object "How to read them, in place of a guess";
+        "read" Object READ;
         "message" Text MESSAGE;
         "idempotency_key" Text KEY;
     }
-    "download": GET "/datasets/{name}/files" => files::download, "Get a version as a file, computing it if need be" {
+    "download": GET "/datasets/{name}/files" gives File => files::download, "Get a version as a file, computing it if need be" {
         "name" Needed VERSION;
         "as" Text "An extension such as `csv`, `parquet`, `xlsx` or `jsonl.gz`. Without one, a raw file comes as it is";
         "file" Text "Which of a raw dataset's files";
@@ -107,12 +114,15 @@ operations! {
     "evict": POST "/datasets/{name}/evict" => changes::evict, "Return a stored derived version to announced" {
         "name" Needed VERSION;
     }
-    "storage": PUT "/datasets/{name}/storage" => changes::storage, "Make a derived dataset virtual, or stored" {
+    "storage": PUT "/datasets/{name}/storage" => policy::run, "Set how a dataset is stored and maintained, and get that policy" {
         "name" Needed NAME;
         "virtual" Flag "Whether it is computed for each reader";
         "store_after_reads" Count "While it is virtual, store what is read once it has this many reads in an hour. 0 is never";
+        "compaction" Text "For a table, `auto` or `manual`";
+        "evict_after" Text "How long a result stays stored after a newer one is, or `default`";
+        "max_staleness" Text "A duration, which gives it a schedule, or `none`";
     }
-    "follow": GET "/datasets/{name}/changes" => datasets::follow, "Get a dataset's rows and then each commit's changes, as server-sent events" {
+    "follow": GET "/datasets/{name}/changes" gives Feed => datasets::follow, "Get a dataset's rows and then each commit's changes, as server-sent events" {
         "name" Needed NAME;
         "after" Text "A cursor or a version, to go on from. The header Last-Event-ID takes its place";
         "changes_only" Flag "Leave out the rows that it has now";
@@ -136,7 +146,7 @@ operations! {
     "unbind_stream": DELETE "/streams/{name}" => streams::unbind, "Make a stream a plain table" {
         "name" Needed NAME;
     }
-    "push": POST "/streams/{name}/messages" => streams::push, "Push the body's messages. The answer waits for their commit" {
+    "push": POST "/streams/{name}/messages" takes Bytes => streams::push, "Push the body's messages. The answer waits for their commit" {
         "name" Needed NAME;
         "flush" Flag "Close the window now";
         "lines" Flag "Each line is a message, whatever it holds";
@@ -169,8 +179,8 @@ operations! {
         "message" Text MESSAGE;
         "idempotency_key" Text KEY;
     }
-    "discover": POST "/discover/{primitive}" => discover::run, "Profile, search or relate datasets. Each preview is sent as it comes" {
-        "primitive" Needed "`profile`, `summary`, `search`, `related`, `graph`, `suggest`, `outliers`, `kmeans` or `pipeline`";
+    "discover": POST "/discover/{primitive}" gives Previews => discover::run, "Profile, search or relate datasets. Each preview is sent as it comes" {
+        "primitive" Needed "`profile`, `summary`, `search`, `related`, `related_graph`, `suggest`, `outliers`, `kmeans` or `pipeline`";
         "arguments" Object "Its arguments, such as dataset, with any of tolerance, within and strategy";
     }
 
@@ -254,7 +264,7 @@ operations! {
     "audit": GET "/audit" => owners::audit, "List what you have done, and what was done to your datasets" {
         "dataset" Text NAME;
         "actor" Text "Only what this user did";
-        "since" Text "A time in RFC 3339, or a duration before now";
+        "since" Text "A date, a time in RFC 3339, or a duration before now";
         "before" Text "The same";
         "limit" Count "How many of the latest to give, in place of 1000. At most 100000";
     }

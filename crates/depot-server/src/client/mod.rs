@@ -22,7 +22,7 @@ use reqwest::header::{HeaderMap, HeaderValue};
 use reqwest::{Response, Url};
 use serde_json::{Map, Value};
 
-use crate::api::{Failure, Operation, Outcome, Reply, Result};
+use crate::api::{Failure, Gives, Operation, Outcome, Reply, Result};
 use crate::encode::ARROW;
 use crate::feed::Feed;
 use crate::guard::{ACTING_AS, BRANCH, text};
@@ -38,7 +38,9 @@ pub struct Client {
 
 /// Whether the location of a lake is that of a service.
 pub fn is_service(location: &str) -> bool {
-    location.starts_with("http://") || location.starts_with("https://")
+    location
+        .split_once("://")
+        .is_some_and(|(scheme, _)| ["http", "https"].iter().any(|it| scheme.eq_ignore_ascii_case(it)))
 }
 
 fn encoded(text: &str) -> String {
@@ -115,13 +117,14 @@ impl Client {
         mut fields: Map<String, Value>,
         body: Option<BoxStream<'static, std::io::Result<Bytes>>>,
     ) -> Result<Reply> {
-        if id == "follow" {
+        let operation = Operation::named(id)?;
+        if operation.gives == Gives::Feed {
             return Ok(Reply::Feed(Feed { following: self.follow(fields).await?, as_arrow: true }));
         }
-        if id == "sql" {
+        if operation.fields.iter().any(|it| it.name == "transaction") {
             fields.insert("transaction".to_owned(), self.transaction.lock().clone().into());
         }
-        let mut request = self.request(Operation::named(id)?, fields)?.header("accept", ARROW);
+        let mut request = self.request(operation, fields)?.header("accept", ARROW);
         if let Some(body) = body {
             request = request.body(reqwest::Body::wrap_stream(body));
         }

@@ -47,7 +47,7 @@ pub(super) async fn run(
         None => lake.view().await?,
     };
     let (exists, options) = (view.find(&name).await?.is_some(), command.table_definition_options.unwrap_or_default());
-    let table = format!("{}.{}", quote_identifier(name.namespace()), quote_identifier(name.name()));
+    let table = name.quoted();
     let columns =
         given.schema().fields().iter().map(|field| quote_identifier(field.name())).collect::<Vec<_>>().join(", ");
     let start = match (exists, options.if_exists(), options.if_not_exist()) {

@@ -69,10 +69,10 @@ fn handled(handle: Bytes) -> Result<commands::CommandStatementQuery, Status> {
 }
 
 /// What a client is to ask for, if anything, to get rows with these columns.
-fn info(schema: &Schema, ticket: Option<Any>) -> Answer<FlightInfo> {
+fn info(request: &Request<FlightDescriptor>, schema: &Schema, ticket: Option<Any>) -> Answer<FlightInfo> {
     let mut info = FlightInfo::new().try_with_schema(schema).map_err(|error| Status::internal(error.to_string()))?;
     info.endpoint.extend(ticket.map(|it| FlightEndpoint::new().with_ticket(Ticket::new(it.encode_to_vec()))));
-    Ok(Response::new(info))
+    Ok(Response::new(info.with_descriptor(request.get_ref().clone())))
 }
 
 fn rows_changed(output: &Output) -> i64 {
@@ -118,14 +118,19 @@ impl Flight {
         .await
     }
 
-    async fn describe(&self, lake: Lake, command: commands::CommandStatementQuery) -> Answer<FlightInfo> {
+    async fn describe(
+        &self,
+        request: &Request<FlightDescriptor>,
+        command: commands::CommandStatementQuery,
+    ) -> Answer<FlightInfo> {
         if Splitter::split(&command.query).len() > 1 {
             return Err(Status::invalid_argument("send one statement at a time"));
         }
         let ticket = commands::TicketStatementQuery { statement_handle: command.encode_to_vec().into() };
+        let lake = lake_of(request)?;
         match self.run(lake, command).await? {
-            Output::Rows(rows) => info(&rows.schema(), Some(ticket.as_any())),
-            _ => info(&Schema::empty(), None),
+            Output::Rows(rows) => info(request, &rows.schema(), Some(ticket.as_any())),
+            _ => info(request, &Schema::empty(), None),
         }
     }
 
@@ -148,9 +153,9 @@ impl Flight {
         Ok(Response::new(data.map_err(move |error| this.refusal(&error)).boxed()))
     }
 
-    async fn list_info<T>(&self, request: &Request<T>, command: Command) -> Answer<FlightInfo> {
+    async fn list_info(&self, request: &Request<FlightDescriptor>, command: Command) -> Answer<FlightInfo> {
         let (lake, ticket) = (lake_of(request)?, command.clone().into_any());
-        info(&self.limited(&lake, listings::rows(lake.clone(), command)).await?.schema(), Some(ticket))
+        info(request, &self.limited(&lake, listings::rows(lake.clone(), command)).await?.schema(), Some(ticket))
     }
 
     fn list<T>(&self, request: &Request<T>, command: Command) -> Answer<Data> {
@@ -168,7 +173,7 @@ impl FlightSqlService for Flight {
         command: commands::CommandStatementQuery,
         request: Request<FlightDescriptor>,
     ) -> Answer<FlightInfo> {
-        self.describe(lake_of(&request)?, command).await
+        self.describe(&request, command).await
     }
 
     async fn get_flight_info_prepared_statement(
@@ -176,7 +181,7 @@ impl FlightSqlService for Flight {
         command: commands::CommandPreparedStatementQuery,
         request: Request<FlightDescriptor>,
     ) -> Answer<FlightInfo> {
-        self.describe(lake_of(&request)?, handled(command.prepared_statement_handle)?).await
+        self.describe(&request, handled(command.prepared_statement_handle)?).await
     }
 
     async fn do_get_statement(&self, ticket: commands::TicketStatementQuery, request: Request<Ticket>) -> Answer<Data> {

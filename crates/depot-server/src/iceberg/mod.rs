@@ -138,8 +138,14 @@ async fn has_namespace(asked: Asked, Path(name): Path<String>) -> Result<StatusC
 
 async fn tables(asked: Asked, namespace: String, page: Page) -> Answer {
     let (namespace, names) = (asked.known(&namespace).await?, asked.plain(asked.view.names().await)?);
-    let names = names.iter().filter(|name| name.namespace() == namespace).map(|name| name.name().to_owned());
-    Ok(page.of(names.collect(), "identifiers", |name| json!({"namespace": [namespace], "name": name})))
+    let mut loadable = Vec::new();
+    for name in names {
+        // A virtual dataset has no files.
+        if name.namespace() == namespace && !asked.plain(asked.view.dataset(&name).await)?.dataset.is_virtual {
+            loadable.push(name.name().to_owned());
+        }
+    }
+    Ok(page.of(loadable, "identifiers", |name| json!({"namespace": [namespace], "name": name})))
 }
 
 fn selector(namespace: &str, table: &str) -> Result<Selector, Refusal> {
