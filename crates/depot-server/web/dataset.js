@@ -128,7 +128,7 @@ function about(it) {
     ["Access", capital(it.access)],
     ["Licence", it.licence ?? h("span.muted", "Not stated")],
     ["Retention", it.retention === "all" ? "All versions" : capital(it.retention)],
-    ["References", isDerived(it) ? capital(it.references) : null],
+    ["References", isDerived(it) ? capital(it.refs) : null],
     ["Inputs", lines(it.inputs, datasetLink)],
     ["Format", it.format],
     ["Staleness", it.max_staleness && `At most ${it.max_staleness}`],

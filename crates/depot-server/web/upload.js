@@ -34,7 +34,7 @@ const nameFor = (file) =>
     .replace(/^\d/, "_$&");
 
 function readingOptions() {
-  const separators = [GUESS, [44, "Comma"], [59, "Semicolon"], [9, "Tab"], [124, "Bar"]];
+  const separators = [GUESS, [",", "Comma"], [";", "Semicolon"], ["\t", "Tab"], ["|", "Bar"]];
   const dates = [GUESS, ["dmy", "Day, month, year"], ["mdy", "Month, day, year"], ["ymd", "Year, month, day"]];
   return h(
     "details",
@@ -53,7 +53,7 @@ function readingOptions() {
 
 function fieldsOf(values, files) {
   const given = ["separator", "date_format", "decimal", "encoding", "skip", "sheet"].filter((name) => values[name]);
-  const read = given.map((name) => [name, ["separator", "skip"].includes(name) ? Number(values[name]) : values[name]]);
+  const read = given.map((name) => [name, name === "skip" ? Number(values[name]) : values[name]]);
   return {
     file: files.map((it) => it.name),
     size: files.map((it) => it.size),

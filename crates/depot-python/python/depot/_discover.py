@@ -57,7 +57,7 @@ class Discovery(Statements):
     ) -> Result:
         """The columns that join with those of a dataset, best first. Without a name, the graph of the whole lake."""
         return self._discover(
-            "graph" if name is None else "related",
+            "related_graph" if name is None else "related",
             dataset=name,
             min_joinability=min_joinability,
             min_affinity=min_affinity,

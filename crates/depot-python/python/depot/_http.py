@@ -21,7 +21,7 @@ from urllib.parse import quote, urlsplit
 
 import pyarrow as pa
 
-from depot.errors import DepotError, InvalidError, UnavailableError, of_kind
+from depot.errors import DepotError, InvalidError, UnavailableError, _of_kind
 
 ARROW = "application/vnd.apache.arrow.stream"
 WITH_ROWS = "application/vnd.depot.sql+arrow"
@@ -64,7 +64,9 @@ class Service:
             self._host = ""
         # No message shows the URL until it is known to hold no secret.
         if re.search(r"[@?#]", url):
-            raise of_kind("Invalid", "the URL of a service has no credentials or query", "give `token`, or DEPOT_TOKEN")
+            raise _of_kind(
+                "Invalid", "the URL of a service has no credentials or query", "give `token`, or DEPOT_TOKEN"
+            )
         if not self._host or re.search(r"[\x00-\x20\x7f]", url):
             raise InvalidError("the URL of the service is not valid")
         self._token = (token or "").strip()
@@ -124,7 +126,7 @@ class Service:
         """Whatever answers may quote the request, so the token is taken out."""
         if self._token:
             message, hint = (it and it.replace(self._token, "<token>") for it in (message, hint or ""))
-        return of_kind(kind, message, hint or None)
+        return _of_kind(kind, message, hint or None)
 
     def lost(self, request: Request, why: object) -> DepotError:
         hint = "it may have taken effect; repeat it under an idempotency key, or look" if request.writes else None

@@ -20,7 +20,7 @@ from depot._lineage import Lineage
 from depot._result import Result
 from depot._sql import literal
 from depot._statements import Transaction
-from depot.errors import InvalidError, of_kind
+from depot.errors import InvalidError, _of_kind
 
 if TYPE_CHECKING:
     import duckdb
@@ -90,7 +90,7 @@ class Lake(Discovery):
     def _local(self) -> _native.Lake:
         if not isinstance(native := self._opened(), _native.Lake):
             hint = f"attach its Iceberg catalog, {native.location()}/iceberg, with your token"
-            raise of_kind("Invalid", "DuckDB cannot read the files of a service's lake directly", hint)
+            raise _of_kind("Invalid", "DuckDB cannot read the files of a service's lake directly", hint)
         return native
 
     @contextmanager

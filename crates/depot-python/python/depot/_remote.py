@@ -17,8 +17,8 @@ import pyarrow as pa
 from depot._feed import Feed
 from depot._http import Request, Rows, Service, encoded
 from depot._input import BATCH_ROWS
-from depot._sql import dataset, identifier, literal
-from depot.errors import DepotError, InvalidError, NotFoundError, UnknownOutcomeError, of_kind
+from depot._sql import dataset, literal
+from depot.errors import DepotError, InvalidError, NotFoundError, UnknownOutcomeError, _of_kind
 
 if TYPE_CHECKING:
     from depot._native import _Commit
@@ -29,7 +29,6 @@ PIECE_BYTES = 1 << 20
 # Text that certainly writes nothing. Any other is taken to write.
 HARMLESS = re.compile(r"\s*(select|from|values|describe|show|begin)\b[^;]*(;\s*)?", re.IGNORECASE)
 ROLLBACK = re.compile(r"\s*rollback(\s+(work|transaction))?[\s;]*", re.IGNORECASE)
-RULES = ("constraints", "partitioned_by", "sorted_by", "compression", "bloom_filters", "format")
 
 
 def _without_views(field: pa.Field) -> pa.Field:
@@ -193,7 +192,7 @@ class Session:
         with self._lock:
             if self._is_in_doubt:
                 message = "this transaction cannot go on, because the outcome of one of its statements is unknown"
-                raise of_kind("UnknownOutcome", message, "end it with ROLLBACK")
+                raise _of_kind("UnknownOutcome", message, "end it with ROLLBACK")
             more = {"transaction": self._transaction} if self._transaction else self._options
             request, standings = Request(method, path, {**fields, **more}, **how), []
 
@@ -248,14 +247,14 @@ class Session:
             try:
                 if not self._transaction:
                     shown = _outcome(self._lake.service.call(Request("GET", _path(name))))
-                    return [it["name"] for it in shown["fields"]], shown["has_rules"]
+                    return [it["name"] for it in shown["fields"]], shown["rows"][0]["has_rules"]
                 # Neither that route nor `details()` sees what the transaction has done.
                 columns = _batch(self.execute(f"DESCRIBE {dataset(name)}")[0]).to_pydict()
             except NotFoundError:
                 return None
             if not needs_rules or any(it is not None for it in columns["column_default"]):
                 return columns["column_name"], True
-            listed, full = ", ".join(map(identifier, RULES)), literal(name if "." in name else f"main.{name}")
-            query = f"SELECT {listed} FROM system.details WHERE dataset = lower({full})"
+            full = literal(name if "." in name else f"main.{name}")
+            query = f"SELECT has_rules FROM system.details WHERE dataset = lower({full})"
             found = _batch(self.execute(query)[0]).to_pylist()
-            return columns["column_name"], not found or any(found[0].values())
+            return columns["column_name"], not found or found[0]["has_rules"]

@@ -66,7 +66,7 @@ class OverQuotaError(DepotError):
     """The owner who would pay has no room for it."""
 
 
-def of_kind(kind: str, message: str, hint: str | None) -> DepotError:
+def _of_kind(kind: str, message: str, hint: str | None) -> DepotError:
     """The exception for an error of the native module or of a service."""
     error: DepotError = globals().get(f"{kind}Error", DepotError)(message)
     error.hint = hint
