@@ -112,9 +112,8 @@ class Reader:
             command, process, log = self.running[-1]
             assert process.poll() is None, f"{command}\n{log.read_text()}"
             os.killpg(process.pid, signal.SIGTERM)
-            # A push says that its input was cut short, and a scheduler has nothing to finish.
-            clean = [130] if "stream push" in command else [0, 143] if "cluster scheduler" in command else [0]
-            assert process.wait(60) in clean, f"{command}\n{log.read_text()}"
+            # A push says that its input was cut short.
+            assert process.wait(60) == (130 if "stream push" in command else 0), f"{command}\n{log.read_text()}"
             self.running.pop()
 
     def kill(self):

@@ -18,6 +18,8 @@ from clients import duck
 from conftest import Cli
 
 QUIET = ("--no-maintenance", "--max-rate", "100000")
+# Whatever is private has this in it: names, columns, values, comments, labels and messages.
+MARK = "hush"
 
 
 @dataclass
@@ -153,6 +155,13 @@ def eventually(check, seconds=30):
         assert time.monotonic() < end, "it did not happen in time"
         time.sleep(0.03)
     return found
+
+
+def assert_as_if_absent(ask):
+    """`ask` takes the start of a name. What is private must get the answer that what does not exist gets."""
+    private, absent = ask("ann.hush"), ask("ann.void")
+    assert (private.status, private.text.replace("ann.hush", "ann.void")) == (absent.status, absent.text), private.text
+    assert MARK not in absent.text, absent.text
 
 
 def new_database(postgres):

@@ -5,8 +5,7 @@ import re
 from types import SimpleNamespace
 
 import pytest
-from service import QUIET, new_lake, operator_token, serving
-from test_service_routes import MARK, assert_as_if_absent
+from service import MARK, QUIET, assert_as_if_absent, new_lake, operator_token, serving
 
 ROWS = "SELECT value AS order_id, 'city ' || (value % 50) AS city, 1000.0 / (value + 1) AS price"
 PUBLIC = f"CREATE TABLE ann.open AS {ROWS} FROM range(200)"
@@ -38,7 +37,7 @@ OPEN = {
         for more in ({"limit": 1}, {"datasets": True}, {"min_joinability": 0, "min_affinity": 0})
     ],
     "search": [{"words": it} for it in ["hush", "hush_value", "town", "city", "ann"]] + [{"words": "city", "limit": 1}],
-    "graph": [{}, {"datasets": True}, {"min_joinability": 0, "min_affinity": 0}],
+    "related_graph": [{}, {"datasets": True}, {"min_joinability": 0, "min_affinity": 0}],
     "pipeline": [{"text": pipeline({"run": "search", "words": "city"}, {"run": "related", "dataset": "eve.own"})}],
 }
 
@@ -98,7 +97,7 @@ def test_private_datasets_change_nothing_that_a_stranger_finds(lake, ask, primit
     assert findings(lake.eve, ask, primitive) == lake.before[primitive]
 
 
-@pytest.mark.parametrize("primitive", ["summary", "related", "suggest", "search", "graph", "pipeline"])
+@pytest.mark.parametrize("primitive", ["summary", "related", "suggest", "search", "related_graph", "pipeline"])
 def test_the_operator_finds_them(lake, primitive):
     assert MARK in str(findings(lake.operator, by_route, primitive))
 
@@ -116,7 +115,7 @@ def test_a_private_dataset_is_not_there(lake, ask, primitive):
 def test_nor_is_it_there_for_a_vocabulary_or_a_pipeline(lake, ask):
     def requests(start):
         yield "related", {"dataset": "eve.own", "vocabulary": f"{start}_words"}
-        yield "graph", {"vocabulary": f"{start}_words"}
+        yield "related_graph", {"vocabulary": f"{start}_words"}
         for primitive in [*NAMING, "materialize"]:
             yield "pipeline", {"text": pipeline({"run": primitive, "dataset": f"{start}_unstored"})}
 
@@ -140,7 +139,7 @@ def test_stored_findings_close_with_an_input(lake):
         "CREATE MATERIALIZED VIEW bob.made AS SELECT city, price, hush_column AS word FROM ann.hush_table"
     ).ok()
     lake.bob.api("POST", "/datasets/bob.made/materialize", {}).ok()
-    wide = [("search", {"words": "value"}), ("related", {"dataset": "ann.open"}), ("graph", {})]
+    wide = [("search", {"words": "value"}), ("related", {"dataset": "ann.open"}), ("related_graph", {})]
     wide.append(("suggest", {"dataset": "ann.open"}))
     assert ["bob.made" in by_route(lake.bob, *it).text for it in wide] == [True] * 4
     lake.ann.unshare("ann.hush_table", "bob")

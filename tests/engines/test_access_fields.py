@@ -7,8 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from conftest import missing
-from service import QUIET, new_lake, operator_token, serving
-from test_service_routes import MARK
+from service import MARK, QUIET, new_lake, operator_token, serving
 
 OWNED = """
     CREATE TABLE ann.hush_table AS SELECT value AS id, 'hush_value' AS hush_column FROM range(1, 4);
@@ -50,7 +49,7 @@ SECOND = {
     "edit_blueprint.set": [("/blueprints/eve.product", {"set": SETTING})],
     "create_stream.settings": [("/streams/eve.new", {"columns": "id INT", "settings": LETTERS})],
     "alter_stream.settings": [("/streams/eve.stream", {"settings": LETTERS})],
-    "create_stream.name": [("/streams/ann.hush_table", it) for it in [{}, {"settings": {"messages": "raw"}}]],
+    "create_stream.name": [("/streams/ann.hush_table", it) for it in [{}, {"settings": {"message_format": "raw"}}]],
     "upload.name": [
         (f"/datasets/ann.hush_table/files?file=a.csv&dry_run&{it}", b"id\n1\n") for it in ["", "mode=append", "key=id"]
     ],
@@ -61,7 +60,7 @@ ELSEWHERE = {"name", "sql.sql", "discover.arguments", "audit.dataset"}
 INERT = """
     message idempotency_key transaction request search refs max_staleness file size mode key raw_format read as pin label
     after columns primitive for where grace with licence to user organization expires id owner storage compute actor
-    since before
+    since before compaction evict_after
 """
 
 STATEMENTS = [
@@ -161,7 +160,7 @@ def test_a_writer_makes_no_stream_of_anothers_table(lake):
     lake.ann.api("DELETE", "/streams/ann.former").ok()
     for name in ("ann.inbox", "ann.former_dead_letters"):
         lake.ann.share(name, "bob", write=True)
-    choices = [{}, {"dead_letters": "bob.letters"}, {"dead_letters": "ann.former_dead_letters", "retain": "1d"}]
+    choices = [{}, {"dead_letters": "bob.letters"}, {"dead_letters": "ann.former_dead_letters", "expire_after": "1d"}]
     statuses = [lake.bob.api("POST", "/streams/ann.inbox", {"settings": it}).status for it in choices]
     assert statuses == [403, 400, 403]
     assert [it["name"] for it in lake.ann.api("GET", "/datasets/ann.inbox").ok()["fields"]] == ["id"]
@@ -179,7 +178,7 @@ def test_dead_letters_stay_with_the_streams_owner(lake):
     lake.ann.share("ann.hush_bad", "bob", write=True)
     for method, name, body in [
         ("PUT", "ann.fed", {"settings": {"dead_letters": "bob.letters"}}),
-        ("POST", "bob.fed", {"columns": "id INT", "settings": {"dead_letters": "ann.hush_bad", "retain": "1s"}}),
+        ("POST", "bob.fed", {"columns": "id INT", "settings": {"dead_letters": "ann.hush_bad", "expire_after": "1s"}}),
     ]:
         assert lake.bob.api(method, f"/streams/{name}", body).status in (400, 403)
     lake.bob.api("POST", "/streams/ann.fed/messages?flush", b"worse").ok()
@@ -192,3 +191,12 @@ def test_a_shared_clone_does_not_name_its_private_source(lake):
     for end in ["", "/versions", "/lineage", "/lineage?sources", "/graph", "/sources"]:
         assert MARK not in str(lake.eve.api("GET", f"/datasets/ann.twin{end}").ok()), end
     assert MARK not in str(lake.eve.rows("SHOW CREATE TABLE ann.twin"))
+
+
+def test_a_shared_fork_does_not_name_its_private_origin(lake):
+    lake.ann.api("POST", "/blueprints/ann.hush_origin", {"text": STEP + "filter = 'id > 0'"}).ok()
+    lake.ann.api("POST", "/blueprints/ann.fork", {"fork": "ann.hush_origin"}).ok()
+    lake.ann.share("ann.fork", "eve")
+    for path in ["/datasets/ann.fork", "/blueprints", "/blueprints/ann.fork"]:
+        assert "ann.hush_origin" in str(lake.ann.api("GET", path).ok())
+        assert MARK not in str(lake.eve.api("GET", path).ok())

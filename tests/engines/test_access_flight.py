@@ -131,8 +131,7 @@ def refusal(call, *arguments):
 @pytest.mark.parametrize("name", [*DESCRIBING, *OTHERS])
 def test_a_call_needs_a_token_and_a_users_headers_are_refused(lake, name):
     call = (DESCRIBING | OTHERS)[name]
-    if name in OTHERS:
-        call(lake.client("ann"))
+    call(lake.client("ann"))
     for client in (lake.client("nobody"), lake.client("forger"), lake.client("nobody", {"depot-as": "ann"})):
         assert refusal(call, client)[0] is flight.FlightUnauthenticatedError
     for who, headers in [
@@ -142,6 +141,13 @@ def test_a_call_needs_a_token_and_a_users_headers_are_refused(lake, name):
     ]:
         kind, words = refusal(call, lake.client(who, headers))
         assert kind is flight.FlightUnauthorizedError and "only the operator" in words
+
+
+def test_arrows_own_client_takes_a_flight_info(lake):
+    ann = lake.client("ann")
+    info = ann.info("CommandStatementQuery", {1: QUERY})
+    assert (info.schema.names, info.descriptor.command) == (["word"], command("CommandStatementQuery", {1: QUERY}))
+    assert ann.get(info.endpoints[0].ticket) == [{"word": "main"}]
 
 
 def test_the_operators_headers_choose_a_branch_or_a_user(lake):

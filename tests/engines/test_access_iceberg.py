@@ -4,8 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from service import QUIET, new_lake, operator_token, serving, signed_with
-from test_service_routes import MARK, assert_as_if_absent
+from service import MARK, QUIET, assert_as_if_absent, new_lake, operator_token, serving, signed_with
 
 TABLES = "/iceberg/v1/namespaces/ann/tables"
 OWNED = """
@@ -33,9 +32,9 @@ def lake(tmp_path_factory):
         yield SimpleNamespace(ann=ann, bob=bob, eve=eve, operator=operator, nobody=server.caller(), cli=cli)
 
 
-def opened(who, name):
+def opened(who, name, headers=None):
     """The path of a table's metadata, and the header with its key."""
-    table = who.ask("GET", f"{TABLES}/{name}").ok()
+    table = who.ask("GET", f"{TABLES}/{name}", headers=headers).ok()
     return table["metadata-location"].removeprefix("s3:/"), signed_with(table["config"]["s3.access-key-id"])
 
 
@@ -75,6 +74,26 @@ def test_a_key_opens_no_file_of_such_a_version(lake):
         assert [lake.nobody.ask("GET", it, headers=headers).status for it in (own, closed, data)] == [200, 404, 404]
 
 
+def test_a_key_opens_no_file_of_a_branch(lake):
+    lake.cli("--branch", "trial", "sql", "INSERT INTO ann.hush_table SELECT -value, 'trial' FROM range(3000)")
+    files = (lake.cli.json("--branch", on, "files", "ann.hush_table") for on in ("trial", "main"))
+    trial, main = ({it["path"] for it in listed} for listed in files)
+    [added], (own, key) = trial - main, opened(lake.bob, "hush_table")
+    paths = ["/".join([*own.split("/")[:3], *Path(added).parts[-2:]])]
+    paths.append(opened(lake.operator, "hush_table", {"Depot-Branch": "trial"})[0])
+    assert [lake.nobody.ask("GET", it, headers=key).status for it in paths] == [404, 404]
+
+
+def test_a_key_made_as_a_user_has_that_users_rights(lake):
+    (own, key), (closed, _) = opened(lake.operator, "later", {"Depot-As": "eve"}), opened(lake.ann, "later@1")
+    assert [lake.nobody.ask("GET", it, headers=key).status for it in (own, closed)] == [200, 404]
+
+
+def test_a_key_opens_no_metadata_that_describes_a_closed_version(lake):
+    (owners, _), (_, key) = opened(lake.ann, "later"), opened(lake.eve, "later")
+    assert MARK not in lake.nobody.ask("GET", owners, headers=key).text
+
+
 @pytest.mark.parametrize(
     ("who", "headers"),
     [("eve", {"Depot-As": it}) for it in ["ann", "operator", "missing"]]
@@ -98,3 +117,12 @@ def test_the_operator_as_a_user_sees_what_they_see(lake):
         ]
 
     assert answers(lake.operator, {"Depot-As": "eve"}) == answers(lake.eve, {})
+
+
+def test_the_listing_has_what_can_be_loaded(lake):
+    lake.ann.sql("CREATE VIEW ann.unstored AS SELECT 1 AS id").ok()
+    assert [it["name"] for it in lake.ann.ask("GET", TABLES).ok()["identifiers"]] == [
+        "hush_table",
+        "hush_view",
+        "later",
+    ]

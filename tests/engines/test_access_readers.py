@@ -39,9 +39,12 @@ REFUSED = {
         ("/datasets/ann.d/storage", {"virtual": True}),
         ("/datasets/ann.v/storage", {"virtual": False}),
         ("/datasets/ann.v/storage", {"store_after_reads": 1}),
+        ("/datasets/ann.v/storage", {"virtual": False, "max_staleness": "1h"}),
+        ("/datasets/ann.d/storage", {"evict_after": "1h"}),
+        ("/datasets/ann.t/storage", {"compaction": "manual"}),
     ],
     "create_stream": [("/streams/ann.empty", {}), ("/streams/ann.new", {"columns": "id INT"})],
-    "alter_stream": [("/streams/ann.stream", {"settings": it}) for it in [{"paused": True}, {"retain": "1s"}]],
+    "alter_stream": [("/streams/ann.stream", {"settings": it}) for it in [{"paused": True}, {"expire_after": "1s"}]],
     "unbind_stream": [("/streams/ann.stream", None)],
     "push": [("/streams/ann.stream/messages?flush", it) for it in [b'{"id": 1}', b"a dead letter"]],
     "add_blueprint": [("/blueprints/ann.new", it) for it in [{"fork": "ann.product"}, {"text": BLUEPRINT}]],
@@ -192,11 +195,12 @@ def test_a_readers_clone_is_no_way_to_erase_from_its_source(lake):
 
 
 def test_only_the_operators_grace_deletes_files(lake):
-    def erase(who, row):
-        return who.api("POST", "/datasets/ann.big/erase", {"where": f"id = {row}", "grace": "0s"}).ok()["rows"][0]
+    def erase(who, row, **more):
+        return who.api("POST", "/datasets/ann.big/erase", {"where": f"id = {row}", **more})
 
     lake.ann.sql("CREATE TABLE ann.big AS SELECT value AS id FROM range(5000)").ok()
     [old] = [Path(it["path"]) for it in lake.cli.json("files", "ann.big")]
-    erased = erase(lake.ann, 1)
+    assert erase(lake.ann, 1, grace="0s").error == (403, "Forbidden")
+    [erased] = erase(lake.ann, 1).ok()["rows"]
     assert (erased["rows"], erased["finished"], old.exists()) == (1, False, True)
-    assert erase(lake.operator, 2)["finished"] and not old.exists()
+    assert erase(lake.operator, 2, grace="0s").ok()["rows"][0]["finished"] and not old.exists()

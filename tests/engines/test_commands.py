@@ -116,6 +116,43 @@ def test_add_and_create_stand_for_each_other(cli):
         assert "Usage:" in cli(*command.split(), "--help")
 
 
+@pytest.mark.parametrize(
+    ("name", "flags", "words"),
+    [
+        ("unstored", "--stored --evict-after bogus", "bogus"),
+        ("unstored", "--stored --compaction auto", "never compacted"),
+        ("unstored", "--stored --evict-after 1h --branch side", "on a branch"),
+        ("scheduled", "--virtual --evict-after 1h", "it has a schedule"),
+        ("plain", "--virtual --max-staleness 1h", "it has a schedule"),
+    ],
+)
+def test_a_refused_policy_changes_nothing(stock, name, flags, words):
+    stock(
+        "derive",
+        name,
+        "--sql",
+        "FROM t",
+        *{"unstored": ["--virtual"], "scheduled": ["--max-staleness", "1h"]}.get(name, []),
+    )
+    stock("branch", "create", "side")
+
+    def policies():
+        return [stock.json("--branch", on, "policy", name) for on in ("main", "side")]
+
+    before = policies()
+    assert words in told(stock, "policy", name, *flags.split(), status=1)
+    assert policies() == before
+
+
+def test_a_schedule_comes_and_goes_with_a_switch(stock):
+    stock("derive", "d", "--sql", "FROM t", "--virtual")
+    [stored] = stock.json("policy", "d", "--stored", "--max-staleness", "1h", "--evict-after", "2h")
+    assert [stored[it] for it in ("virtual", "max_staleness", "evict_after")] == [False, "1h", "2h"]
+    [virtual] = stock.json("policy", "d", "--virtual", "--max-staleness", "none", "--store-after-reads", "3")
+    assert virtual == {**stored, "virtual": True, "max_staleness": None, "store_after_reads": 3}
+    assert stock.json("policy", "d") == [virtual]
+
+
 def test_retain_alone_shows_and_unpin_takes_a_label_in_the_name(stock):
     assert stock.json("retain", "t", "--last", "2") == stock.json("retain", "t")
     stock("pin", "t", "--label", "paper")

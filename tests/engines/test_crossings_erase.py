@@ -113,7 +113,14 @@ def test_a_running_service_forgets_what_it_discovered_in_clones_and_old_versions
     cli("sql", f"CREATE TABLE t {PEOPLE}; CREATE TABLE twin CLONE t; CREATE TABLE guests AS SELECT 'ann' AS who")
     cli("maintain", "--once")
     cli("sql", "INSERT INTO t VALUES (4, 'cy')")
-    calls = ["profile('t')", "profile('t@1')", "profile('twin')", "summary('twin')", "suggest('twin')", "graph()"]
+    calls = [
+        "profile('t')",
+        "profile('t@1')",
+        "profile('twin')",
+        "summary('twin')",
+        "suggest('twin')",
+        "related_graph()",
+    ]
     joins = "SELECT joinability FROM related('guests') WHERE other_dataset = 'main.twin' AND other_column = 'who'"
     with serving(cli, *QUIET) as server:
         caller = server.caller()

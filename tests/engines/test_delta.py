@@ -122,7 +122,7 @@ def test_import_brings_each_version_that_changes_something(cli, tmp_path):
     assert set(imported) | {4} == set(range(11))
     assert imported == {number: theirs(source, number) for number in imported}
     assert done == {"dataset": "main.t", "versions": len(imported), "rows": 1, "versions_missing": 0}
-    assert cli.json("show", "t")[0]["manual_compaction"] is False
+    assert cli.json("show", "t")[0]["compaction"] == "auto"
 
     cli("import", "delta", source, "--into", "newest", "--no-history")
     assert (len(cli.states("newest")), ours(cli, "newest")) == (1, [{"id": "x"}])

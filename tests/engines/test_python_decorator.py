@@ -172,7 +172,7 @@ def test_options(lake, cli):
         return rows
 
     (shown,) = cli.json("show", "d")
-    assert (shown["references"], shown["max_staleness"], shown["volatile"]) == ("strong", "10m", True)
+    assert (shown["refs"], shown["max_staleness"], shown["volatile"]) == ("strong", "10m", True)
     assert "lake" not in shown["python"]
     assert lake.read("d").to_list() == lake.read("t").to_list()
 

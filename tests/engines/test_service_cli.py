@@ -35,6 +35,8 @@ SESSION = """
     unpin ann.total --label "the end"
     --format csv evict ann.total
     retain ann.sales --last 5
+    policy ann.sales --compaction manual
+    --format json policy ann.total --evict-after 1h
     share ann.sales --with bob --licence CC0-1.0
     share ann.sales
     show ann.total
@@ -103,6 +105,42 @@ def test_a_key_covers_every_statement(lake):
     for repeated in (2, 3):
         assert printed(remote(lake.bob, "sql", script, "--idempotency-key", "k")).count("Nothing to do") == repeated
         assert lake.bob.rows("SELECT n FROM bob.keyed ORDER BY n") == [(1,), (2,), (3,)]
+
+
+def test_a_scheme_may_be_in_capitals(lake, tmp_path):
+    assert printed(depot(lake.url.upper(), "user", "me", cwd=tmp_path, DEPOT_TOKEN=lake.ann.token)) == "ann\n"
+
+
+def test_an_ended_transaction_takes_any_spelling_of_rollback(lake):
+    for text in ["rollback ;", "ROLLBACK TRANSACTION", "-- give up\nROLLBACK"]:
+        answer = lake.ann.sql(text, transaction="0" * 32)
+        assert (answer.status, answer.headers["Depot-Transaction"]) == (200, "none"), text
+
+
+def test_the_audit_takes_a_date(lake):
+    def events(*flags):
+        return json.loads(printed(remote(lake.operator, "--format", "json", "audit", *flags)))
+
+    assert events("--since", "2020-01-01") == events() != []
+    assert events("--before", "2020-01-01 09:00:00") == []
+
+
+def test_the_graph_shows_what_a_schedule_holds(lake):
+    lake.bob.sql("CREATE TABLE bob.base AS SELECT 1 AS n").ok()
+    for name, more in [("bob.scheduled", {"max_staleness": "1h"}), ("bob.loose", {})]:
+        lake.bob.api("PUT", f"/datasets/{name}", {"sql": "SELECT n FROM bob.base", **more}).ok()
+        lake.bob.api("POST", f"/datasets/{name}/materialize").ok()
+    nodes = lake.bob.api("GET", "/datasets/bob.base/graph").ok()["nodes"]
+    assert {it["dataset"]: it["held"] for it in nodes} == {"bob.base": True, "bob.scheduled": True, "bob.loose": False}
+
+
+def test_a_streams_settings_come_back_as_they_are_given(lake):
+    given = {"message_format": "json", "window_time": "2s", "expire_after": "1d", "unknown_keys": "ignore"}
+    [row] = lake.bob.api("POST", "/streams/bob.fed", {"columns": "n INT", "settings": given}).ok()["rows"]
+    assert {key: row[key] for key in given} == given
+    shown = lake.bob.api("GET", "/datasets/bob.fed").ok()["stream"]
+    assert shown == {key: row[key] for key in ("message_format", "window_messages", "window_size", "window_time")}
+    assert lake.bob.api("PUT", "/streams/bob.fed", {"settings": {"unknown_keys": "keep"}}).error == (400, "Invalid")
 
 
 def test_a_failure_leaves_no_transaction_open(lake):

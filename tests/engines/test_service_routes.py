@@ -7,10 +7,8 @@ from urllib.parse import quote
 
 import pytest
 from adbc_driver_manager import Error
-from service import QUIET, eventually, new_lake, operator_token, serving, signed_with
+from service import MARK, QUIET, assert_as_if_absent, eventually, new_lake, operator_token, serving, signed_with
 
-# Whatever is private has this in it: names, columns, values, comments, labels and messages.
-MARK = "hush"
 OWNED = """
     CREATE TABLE ann.hush_table AS SELECT value AS id, 'hush_value' AS hush_column FROM range(1, 4);
     COMMENT ON TABLE ann.hush_table IS 'hush_comment';
@@ -90,7 +88,7 @@ OTHERS = [
     ("GET /iceberg/v1/other", (404, 404, 404)),
 ]
 STATEMENTS = [
-    *(f"SELECT * FROM {it}('ann.hush_view')" for it in ["details", "versions", "files", "sources", "origins"]),
+    *(f"SELECT * FROM {it}('ann.hush_view')" for it in ["details", "versions", "files", "sources", "source_lineage"]),
     *(f"SELECT * FROM {it}('ann.hush_view@1')" for it in ["lineage", "downstream", "column_lineage"]),
     *(f"SELECT * FROM {it}('ann.hush_table@1', 'ann.open@1')" for it in ["diff", "diff_columns"]),
     "SELECT * FROM table_changes('ann.hush_table', 1)",
@@ -168,13 +166,6 @@ def replaced(value, old, new):
     if isinstance(value, dict):
         return {key: replaced(item, old, new) for key, item in value.items()}
     return value.replace(old, new) if isinstance(value, str) else value
-
-
-def assert_as_if_absent(ask):
-    """`ask` takes the start of a name. What is private must get the answer that what does not exist gets."""
-    private, absent = ask("ann.hush"), ask("ann.void")
-    assert (private.status, private.text.replace("ann.hush", "ann.void")) == (absent.status, absent.text)
-    assert MARK not in absent.text
 
 
 def test_the_table_has_every_operation(lake):
