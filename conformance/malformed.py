@@ -217,7 +217,7 @@ def truncated_data_file(lake: Copy) -> None:
 @mutation("checksums", dataset="main.blocks")
 def flipped_data_byte(lake: Copy) -> None:
     """One bit of a value is flipped, in an uncompressed page. The file is still valid Parquet."""
-    replace(lake.path(lake.data[0]), struct.pack("<qq", 2498, 2499), struct.pack("<qq", 2498, 2498))
+    replace(lake.path(lake.data[0]), struct.pack("<dd", 2498, 2499), struct.pack("<dd", 2498, 2498))
 
 
 @mutation("checksums", dataset="main.blocks")

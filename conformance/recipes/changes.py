@@ -44,8 +44,10 @@ def changes(lake: Lake) -> None:
         table.delete_ids(5)
         table.expect_all()
 
-        table = lake.create("blocks", {"id": "int64"}, "WITH (compression = 'none')")
-        table.insert_query("SELECT value FROM range(7500)", [(row,) for row in range(7500)])
+        # No encoding shrinks distinct floats, so these fill more than one block.
+        table = lake.create("blocks", {"id": "int64", "plain": "float64"}, "WITH (compression = 'none')")
+        rows = [(row, repr(float(row))) for row in range(10000)]
+        table.insert_query("SELECT value, CAST(value AS DOUBLE) AS plain FROM range(10000)", rows)
         table.delete("id % 2500 <> 2499", lambda row: row["id"] % 2500 != 2499)
         table.expect(None)
 
@@ -53,8 +55,8 @@ def changes(lake: Lake) -> None:
         kept = (0, 524_287, 524_288, 524_299)
         lake.sql("CREATE TABLE row_groups AS SELECT value / 512 AS high, value % 512 AS low FROM range(524300)")
         lake.sql(f"DELETE FROM row_groups WHERE high * 512 + low NOT IN {kept}")
-        rows = [{"high": row // 512, "low": row % 512} for row in kept]
-        lake.expect("main.row_groups", None, State(fields({"high": "int64", "low": "int64"}), rows))
+        left = [{"high": row // 512, "low": row % 512} for row in kept]
+        lake.expect("main.row_groups", None, State(fields({"high": "int64", "low": "int64"}), left))
 
         partitions(lake)
 
