@@ -47,8 +47,8 @@ impl SqlEngine {
             let key = Arc::as_ptr(&table) as usize;
             let is_used = |index| used.get(&key).is_some_and(|used| used.contains(&index));
             let columns = table.schema.fields.iter().enumerate();
-            let columns = columns.map(|(index, field)| BoundColumn { field: field.clone(), used: is_used(index) });
-            read.contains_key(&key).then(|| Input { name, dataset: version.dataset.id, columns: columns.collect() })
+            let columns = columns.map(|(index, field)| BoundColumn::new(field.clone(), is_used(index)));
+            read.contains_key(&key).then(|| Input::new(name, version.dataset.id, columns.collect()))
         });
         let mut definition = Definition::sql(source.trim(), inputs.collect(), schema);
         definition.volatile = calls(&plan, Volatility::Volatile)?;

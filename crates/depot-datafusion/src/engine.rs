@@ -141,7 +141,7 @@ async fn with_state(state: &SessionState, planned: &Planned, recipe: &Recipe) ->
 }
 
 fn computed(schema: Schema, batches: SendableRecordBatchStream) -> Computed {
-    Computed { schema: Arc::new(schema), batches: batches.map_err(|error| plain_error(&error)).boxed() }
+    Computed::new(Arc::new(schema), batches.map_err(|error| plain_error(&error)).boxed())
 }
 
 #[async_trait]

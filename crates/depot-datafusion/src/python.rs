@@ -96,8 +96,8 @@ impl<'a> Checked<'a> {
             }
             let schema = expected_schema(scope, &version).await?.filter(|_| version.dataset.kind != DatasetKind::Raw);
             let columns =
-                schema.iter().flat_map(|it| &it.fields).map(|field| BoundColumn { field: field.clone(), used: true });
-            inputs.push(Input { name: name.clone(), dataset: version.dataset.id, columns: columns.collect() });
+                schema.iter().flat_map(|it| &it.fields).map(|field| BoundColumn::new(field.clone(), true));
+            inputs.push(Input::new(name.clone(), version.dataset.id, columns.collect()));
         }
         let mut definition = Definition::python(&self.script.source, inputs, self.python.packages().clone());
         (definition.volatile, definition.traits.ordered) = (self.script.volatile, is_ordered);

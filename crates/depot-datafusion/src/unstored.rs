@@ -149,7 +149,7 @@ async fn spool(scope: &Arc<Scope>, version: &DatasetVersion) -> Result<Arc<TempP
 }
 
 async fn write(scope: &Arc<Scope>, recipe: &Recipe) -> Result<TempPath, BoxError> {
-    let Computed { schema, mut batches } = scope.engine.run(scope, recipe, false).await?;
+    let Computed { schema, mut batches, .. } = scope.engine.run(scope, recipe, false).await?;
     let (schema, file) = (recipe.schema(schema.as_ref().clone()).await?, NamedTempFile::new()?);
     scope.unstored.schemas.lock().insert(recipe.version.key(), schema.clone());
     let arrow = schema.to_arrow(FieldIds::Without);
@@ -189,7 +189,7 @@ impl Engine for Spooled {
 
     async fn compute(&self, recipe: &Recipe) -> Result<Computed, BoxError> {
         let (schema, batches) = open(&self.0, &recipe.version).await?;
-        Ok(Computed { schema, batches: futures::stream::iter(batches).map_err(BoxError::from).boxed() })
+        Ok(Computed::new(schema, futures::stream::iter(batches).map_err(BoxError::from).boxed()))
     }
 }
 

@@ -97,7 +97,7 @@ pub async fn create(lake: &Lake, name: &DatasetName, settings: &StreamSettings) 
     let mut stream = Stream::new(MessageFormat::default());
     if let Some((brokers, name)) = settings.brokers.clone().zip(settings.topic.clone()) {
         lake.require_operator("bind a Kafka topic")?;
-        stream.topic = Some(Topic { brokers, name, settings: BTreeMap::new() });
+        stream.topic = Some(Topic::new(brokers, name));
     }
     settings.apply(&mut stream)?;
     let offsets = match &stream.topic {

@@ -49,7 +49,7 @@ impl Envelope {
             Self::Topic => ("_topic", Type::Text),
             Self::Partition => ("_partition", Type::Int32),
             Self::Offset => ("_offset", Type::Int64),
-            Self::Time => ("_time", Type::TimestampTz),
+            Self::Time => (depot_core::Stream::TIME_COLUMN, Type::TimestampTz),
             Self::Key => ("_key", Type::Binary),
             Self::Value => ("_value", Type::Binary),
         };

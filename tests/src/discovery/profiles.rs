@@ -72,7 +72,7 @@ async fn nothing_is_shown_that_the_user_may_not_read_and_nothing_is_computed() {
         ("related", &open[..]),
         ("suggest", &open),
         ("summary", &open),
-        ("graph", &[]),
+        ("related_graph", &[]),
         ("search", &[("words", "token")]),
     ] {
         let shown = show(&previews(&ann, primitive, arguments).await.unwrap());
@@ -145,7 +145,7 @@ async fn values_at_the_ends_of_their_types_keep_their_meaning() {
         lake.sql(&format!("SELECT other_dataset, joinability FROM {greedy} WHERE confidence = 1")).await,
         "main.small 1.0"
     );
-    assert_eq!(lake.sql("SELECT count(*) FROM graph() WHERE joinability = 1").await, "1");
+    assert_eq!(lake.sql("SELECT count(*) FROM related_graph() WHERE joinability = 1").await, "1");
 
     lake.sql("CREATE TABLE branch AS SELECT 1234567 + value / 100.0 AS amount, CASE value WHEN 0 THEN TIME '00:00:00' ELSE TIME '23:59:59.999999' END AS at FROM range(100)").await;
     assert_eq!(lake.sql("SELECT quantiles[3] FROM profile('branch')").await, "1234567.49|23:59:59.999999");

@@ -62,10 +62,8 @@ on_both_catalogs! {
 
     async fn a_policy_stores_what_is_read_often(lake) {
         lake.sql(CHAIN).await;
-        let mut upkeep = depot_core::Upkeep::default();
-        upkeep.store_after_reads = Some(3);
-        lake.lake.set_upkeep(&name("tens"), upkeep).await.unwrap();
-        for state in ["1a", "1a", "1m"] {
+        lake.lake.set_upkeep(&name("tens"), |it| it.store_after_reads = Some(3)).await.unwrap();
+for state in ["1a", "1a", "1m"] {
             assert_eq!(lake.sql("SELECT count(*) FROM tens a, tens b").await, "25");
             assert_eq!(lake.states("tens").await, state);
         }
@@ -90,9 +88,8 @@ async fn what_could_differ_between_reads_is_not_virtual() {
     let first = lake.sql("SELECT * FROM stamped").await;
     lake.advance(std::time::Duration::from_secs(5));
     assert_eq!(lake.sql("SELECT * FROM stamped").await, first);
-    let mut upkeep = depot_core::Upkeep::default();
-    upkeep.set_max_staleness(Some(std::time::Duration::ZERO));
-    assert_names(&chain(&lake.lake.set_upkeep(&name("stamped"), upkeep).await.unwrap_err()), &["schedule"]);
+    let upkeep = |it: &mut depot_core::Upkeep| it.set_max_staleness(Some(std::time::Duration::ZERO));
+assert_names(&chain(&lake.lake.set_upkeep(&name("stamped"), upkeep).await.unwrap_err()), &["schedule"]);
 }
 
 #[tokio::test]

@@ -105,7 +105,8 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
     let (name, mut stop): (DatasetName, _) = (args.name.parse()?, super::stop_signal()?.boxed());
     let mut sink = match (args.brokers.zip(args.topic), app.global.format) {
         (Some((brokers, topic)), _) => {
-            let topic = Topic { brokers, name: topic, settings: args.kafka.into_iter().collect() };
+            let mut topic = Topic::new(brokers, topic);
+topic.settings.extend(args.kafka);
             Sink::Kafka(KafkaSink::new(topic, &name.to_string())?)
         }
         (None, Format::Table) => Sink::Tables,

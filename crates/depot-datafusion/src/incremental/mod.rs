@@ -105,7 +105,7 @@ impl Maintainable {
             }
         };
         let (removed, added) = (work.stream(removed, &schema)?, work.stream(added, &schema)?);
-        Ok(Increment { schema: Arc::new(schema), removed, added })
+        Ok(Increment::new(Arc::new(schema), removed, added))
     }
 }
 

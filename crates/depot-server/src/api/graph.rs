@@ -34,10 +34,11 @@ fn node(found: &DatasetVersion, pins: &[Pin], is_held: bool) -> Value {
 /// An edge is strong if the version that it leads to is held.
 pub(super) async fn run(call: Call) -> Result<Reply> {
     let (view, root) = call.version().await?;
-    let (edges, held) = ([view.upstream(&root).await?, view.downstream(&root).await?].concat(), view.held().await?);
+    let edges = [view.upstream(&root).await?, view.downstream(&root).await?].concat();
     let pins: Vec<Pin> = view.pins().await?.into_iter().map(|(_, pin)| pin).collect();
     let versions = edges.iter().flat_map(|edge| [&edge.dataset, &edge.input]).chain([&root]);
     let nodes: BTreeMap<_, _> = versions.map(|it| (it.key(), it)).collect();
+let held = view.held(nodes.keys().map(|(dataset, _)| *dataset).collect()).await?;
 
     let id = |it: &DatasetVersion| format!("{}@{}", it.dataset.id, it.version.number);
     let edge = |it: &depot_core::Edge| {
