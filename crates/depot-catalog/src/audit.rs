@@ -11,14 +11,19 @@ use crate::{Catalog, Result, Txn};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct AuditEvent {
+    /// When it happened. For a change, that is the time of its commit.
     pub time: Timestamp,
+    /// The name of the user who did it.
     pub actor: String,
     /// A verb, such as `create`, `share` or `read`.
     pub action: String,
     /// With the name that it had then.
     pub dataset: Option<(DatasetId, DatasetName)>,
+    /// The version of that dataset, for an action on one, such as a read, a write or a pin.
     pub version: Option<VersionNumber>,
+    /// The commit that did it. Absent for a read, and for making or revoking a token.
     pub commit: Option<CommitId>,
+    /// More about it, for people to read. It may be empty.
     pub detail: String,
 }
 

@@ -15,11 +15,17 @@ const MOST_JOBS: i64 = 10_000;
 pub struct Job {
     /// `publish`, `gc`, `compact` or `materialize`.
     pub task: String,
+    /// The dataset that it compacted or computed. Absent for work on the whole lake.
     pub dataset: Option<DatasetName>,
+    /// The name of the branch on which it compacted. Absent for the other tasks.
     pub branch: Option<String>,
+    /// The user whose handle ran it.
     pub user: String,
+    /// When it began, by the clock of that handle.
     pub started: Timestamp,
+    /// When it ended, well or not.
     pub finished: Timestamp,
+    /// It ended with an error, which `detail` gives.
     pub failed: bool,
     /// What it did, or why it failed.
     pub detail: String,

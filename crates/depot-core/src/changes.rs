@@ -18,9 +18,13 @@ use crate::{Result, Snapshot, View};
 /// What happened to a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RowChange {
+    /// Only the later version has it.
     Insert,
+    /// Only the earlier version has it.
     Delete,
+    /// It was updated, and these are its old values.
     UpdateBefore,
+    /// It was updated, and these are its new values.
     UpdateAfter,
 }
 
@@ -39,8 +43,11 @@ impl fmt::Display for RowChange {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct ChangedRows {
+    /// What happened to all of these rows.
     pub change: RowChange,
+    /// The id of each row, in the order of `rows`.
     pub row_ids: Int64Array,
+    /// Their values: the old ones for a delete or the first side of an update, and else the new ones.
     pub rows: RecordBatch,
 }
 
@@ -48,7 +55,9 @@ pub struct ChangedRows {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct ColumnChange {
+    /// The column in the earlier version. Absent if it was added.
     pub before: Option<Field>,
+    /// The column in the later version. Absent if it was dropped.
     pub after: Option<Field>,
 }
 
@@ -136,6 +145,7 @@ fn take_ids(field: &mut Field, other: Option<&Field>, unused: &mut FieldId) {
 }
 
 impl Diff {
+    /// The columns that were added or dropped, or that differ in name, type or whether they allow NULL.
     pub fn columns(&self) -> &[ColumnChange] {
         &self.columns
     }

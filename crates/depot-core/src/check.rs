@@ -35,6 +35,7 @@ const REBUILD: &str = "rebuild the catalog from storage with `depot recover`";
 pub struct Problem {
     /// The dataset that it harms, if it is one dataset's.
     pub dataset: Option<DatasetName>,
+    /// What is wrong, with its causes, for people to read.
     pub description: String,
     /// What to do about it.
     pub advice: &'static str,
@@ -44,17 +45,23 @@ pub struct Problem {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct CheckReport {
+    /// How many datasets it checked, not counting dropped ones.
     pub datasets: u64,
+    /// How many versions it checked, on all branches.
     pub versions: u64,
+    /// How many data and delete files it checked, counting a shared one once.
     pub files: u64,
+    /// The size in storage of the files that it found sound.
     pub bytes: u64,
     /// Commits that are in the catalog only.
     pub unpublished: u64,
+    /// Empty if the lake is sound.
     pub problems: Vec<Problem>,
     /// The stored derived versions with a damaged file that [`Lake::repair`] can compute again.
     pub repairable: Vec<DatasetVersion>,
     /// The paths of objects from writes that never committed. They do no harm, and collection deletes them.
     pub orphans: Vec<String>,
+    /// The total size of the `orphans`.
     pub orphan_bytes: u64,
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use depot_catalog::CatalogError;
 use depot_format::{DatasetId, DatasetName, FormatError, VersionNumber};
 
+/// The outcome of an operation on a lake, which fails with an [`Error`] unless another type is given.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// An error from outside Depot, such as an engine's.
@@ -23,6 +24,7 @@ pub enum ErrorKind {
     NotFound,
     /// The version existed, and has been collected.
     Collected,
+    /// There is already a lake in that place, or an owner, branch, namespace, dataset or pin of that name.
     AlreadyExists,
     /// The request is wrong, or the lake's rules forbid it. Repeating it will not help.
     Invalid,
@@ -253,6 +255,7 @@ pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 impl Error {
+    /// Which kind of failure it is. Match on this, and not on the message.
     pub fn kind(&self) -> ErrorKind {
         use Cause as C;
         match &*self.0 {

@@ -174,6 +174,7 @@ impl Lake {
         &self.user
     }
 
+    /// Whether it refuses every change: it was opened so, or with credentials that cannot write.
     pub fn is_read_only(&self) -> bool {
         self.shared.read_only
     }

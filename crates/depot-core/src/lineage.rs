@@ -11,7 +11,9 @@ use crate::{DatasetVersion, Result, View};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Edge {
+    /// The derived version, which is downstream.
     pub dataset: DatasetVersion,
+    /// One of the versions that it reads directly.
     pub input: DatasetVersion,
 }
 
@@ -19,7 +21,9 @@ pub struct Edge {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Source {
+    /// The version of a table or a raw dataset that the file went into.
     pub version: DatasetVersion,
+    /// The file's name, size and hash.
     pub file: SourceFile,
 }
 

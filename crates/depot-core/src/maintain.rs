@@ -26,6 +26,7 @@ pub struct Maintainer {
 }
 
 impl Maintainer {
+    /// A maintainer of the whole lake, whatever branch the handle is on. It needs the operator's handle.
     pub fn new(lake: &Lake) -> Self {
         Self { lake: lake.on(Line::default()), settled: HashMap::new() }
     }

@@ -16,19 +16,57 @@ use rand::{Rng, SeedableRng};
 #[non_exhaustive]
 pub enum Event {
     /// A derived version is being computed, and has this many rows so far.
-    Computing { dataset: DatasetName, version: VersionNumber, rows: u64 },
+    Computing {
+        /// The full name of the derived dataset.
+        dataset: DatasetName,
+        /// The number of the version that is being computed.
+        version: VersionNumber,
+        /// How many rows so far. It is 0 when the work begins.
+        rows: u64,
+    },
     /// This handle waits for a version, of which someone else has computed this many rows, or nobody has begun.
-    Waiting { dataset: DatasetName, version: VersionNumber, rows: Option<u64> },
+    Waiting {
+        /// The full name of the derived dataset.
+        dataset: DatasetName,
+        /// The number of the version that is waited for.
+        version: VersionNumber,
+        /// How many rows the other has last reported. Absent if nobody has begun.
+        rows: Option<u64>,
+    },
     /// It waits for workers, and none is running.
     NoWorker,
     /// The computation or the wait has ended, well or not.
-    Settled { dataset: DatasetName, version: VersionNumber },
+    Settled {
+        /// The full name of the derived dataset.
+        dataset: DatasetName,
+        /// The number of the version that an earlier `Computing` or `Waiting` named.
+        version: VersionNumber,
+    },
     /// A version was computed again, and its rows are not what they were.
-    Revised { dataset: DatasetName, version: VersionNumber, revision: u32 },
+    Revised {
+        /// The full name of the derived dataset.
+        dataset: DatasetName,
+        /// The number of the version, which stays the same.
+        version: VersionNumber,
+        /// Its new revision, which is higher than the last.
+        revision: u32,
+    },
     /// The newest version of a dataset was asked for, but the dataset no longer follows its inputs.
-    Frozen { dataset: DatasetName, reason: String },
+    Frozen {
+        /// The name that was asked for.
+        dataset: DatasetName,
+        /// Why it is frozen, for people to read.
+        reason: String,
+    },
     /// Long work has come this far.
-    Progress { task: &'static str, done: u64, total: Option<u64> },
+    Progress {
+        /// What is being done, for people to read, such as `checking files`.
+        task: &'static str,
+        /// How many of the things that the task works through are done.
+        done: u64,
+        /// How many there are in all, if that is known.
+        total: Option<u64>,
+    },
 }
 
 type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;

@@ -45,6 +45,7 @@ impl View {
 }
 
 impl Snapshot {
+    /// The view that it was taken in, and reads its files through.
     pub fn view(&self) -> &View {
         &self.view
     }

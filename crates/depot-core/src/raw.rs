@@ -24,7 +24,9 @@ pub(crate) type Hash = [u8; 32];
 pub struct RawFile {
     /// Folders and a name, between slashes.
     pub path: String,
+    /// Its length in bytes, as it was delivered.
     pub size: u64,
+    /// The SHA-256 hash of all its bytes.
     pub sha256: [u8; 32],
     /// How it is read as a table, by the names of the flags of `depot ingest`.
     #[doc(hidden)]
@@ -74,6 +76,7 @@ impl View {
 }
 
 impl Snapshot {
+    /// Lists the files of a raw version, without reading their content. Any other kind of dataset is refused.
     pub async fn raw_files(&self) -> Result<RawFiles> {
         let (version, mut files, mut chunks) = (self.version(), Vec::new(), HashMap::new());
         let Some(raw) = &self.schema().raw else {
@@ -113,6 +116,7 @@ impl Snapshot {
 }
 
 impl RawFiles {
+    /// The files, in the order of their paths.
     pub fn all(&self) -> &[RawFile] {
         &self.files
     }

@@ -24,7 +24,9 @@ use crate::{Error, ErrorKind, Lake, Options, Result};
 pub struct Recovery {
     /// The last published commit. Any later one was lost with the catalog.
     pub head: Stamp,
+    /// The epoch that the new catalog begins. Each recovery raises it by one, which shuts out earlier catalogs.
     pub epoch: i64,
+    /// How many datasets it recovered, not counting dropped ones.
     pub datasets: usize,
     /// Data files that no published commit names, at their new paths under `lost/`.
     pub set_aside: Vec<String>,

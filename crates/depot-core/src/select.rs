@@ -19,8 +19,10 @@ use crate::{Error, Result};
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum At {
+    /// The newest one that the view sees on its branch.
     #[default]
     Newest,
+    /// The one with this number.
     Version(VersionNumber),
     /// The one that was newest just after this commit.
     Commit(CommitId),
@@ -35,7 +37,9 @@ pub enum At {
 /// A dataset and one of its versions, written `name`, `name@3` or `name@label`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Selector {
+    /// The name to look the dataset up by.
     pub name: DatasetName,
+    /// Which of its versions.
     pub at: At,
 }
 
@@ -59,7 +63,9 @@ impl FromStr for Selector {
 /// A version that exists, with its dataset. It prints as `namespace.name@3`.
 #[derive(Debug, Clone)]
 pub struct DatasetVersion {
+    /// The record of the dataset, which all its versions share.
     pub dataset: Arc<Dataset>,
+    /// The record of this version.
     pub version: Version,
     pub(crate) layout: i64,
     pub(crate) origin: Origin,

@@ -22,6 +22,7 @@ pub struct ServedFile {
 }
 
 impl ServedFile {
+    /// The length of the object in bytes.
     pub fn size(&self) -> u64 {
         self.size
     }

@@ -248,10 +248,12 @@ impl Snapshot {
         self.files.binary_search_by_key(&id, |file| file.file.id).ok().map(|index| &self.files[index])
     }
 
+    /// The version whose rows these are.
     pub fn version(&self) -> &DatasetVersion {
         &self.version
     }
 
+    /// The columns and rules of the version. Every file is read with these, whatever it was written with.
     pub fn schema(&self) -> &Arc<Schema> {
         &self.schema
     }
@@ -263,6 +265,7 @@ impl Snapshot {
         if schema.fields == self.schema.fields { self } else { Self { schema, schema_id: None, ..self } }
     }
 
+    /// How many rows it has, not counting deleted ones. No file is read to tell.
     pub fn rows(&self) -> u64 {
         self.version.version.stored().map_or(0, |stored| stored.rows)
     }

@@ -51,6 +51,7 @@ pub(crate) struct Seen {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Listing {
+    /// The record of the dataset, as the view's branch has it.
     pub dataset: Dataset,
     /// Absent if it has been collected, as the newest version of a frozen dataset can be, or if it is barred.
     pub newest: Option<Version>,
@@ -76,6 +77,7 @@ impl Listing {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct HistoryEntry {
+    /// The record of the version.
     pub version: Version,
     /// A live process is computing it.
     pub materializing: bool,
@@ -98,6 +100,7 @@ impl View {
         Self(Arc::new(Inner { lake, hold, state, seen: Mutex::default() }), None)
     }
 
+    /// The handle that it was taken from, with the same user and branch.
     pub fn lake(&self) -> &Lake {
         &self.0.lake
     }
@@ -107,6 +110,7 @@ impl View {
         self.0.state.head
     }
 
+    /// The lake's settings as of the commit that this view sees.
     pub fn settings(&self) -> &Settings {
         &self.0.state.settings
     }
@@ -352,6 +356,7 @@ impl View {
         Ok(all)
     }
 
+    /// The schema that a version or a transformation names by its id.
     pub async fn schema(&self, id: SchemaId) -> Result<Arc<Schema>> {
         if let Some(schema) = self.1.as_ref().and_then(|overlay| overlay.schema(id)) {
             return Ok(schema);
@@ -359,6 +364,7 @@ impl View {
         self.shared().caches.schema(&mut self.connect().await?, id, i64::MAX).await
     }
 
+    /// The definition that a derived dataset or one of its versions names by its id.
     pub async fn transformation(&self, id: TransformationId) -> Result<Arc<Transformation>> {
         if let Some(transformation) = self.1.as_ref().and_then(|overlay| overlay.transformation(id)) {
             return Ok(transformation);

@@ -21,7 +21,9 @@ const JSON: &str = "arrow.json";
 /// metadata, and are better off without.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FieldIds {
+    /// Each field, nested ones too, has its id in its metadata under `PARQUET:field_id`.
     With,
+    /// No field has its id in its metadata.
     Without,
 }
 

@@ -11,8 +11,11 @@ pub const MAIN_BRANCH: &str = "main";
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Branch {
+    /// What its versions name it by. A later branch of the same name has another.
     pub id: BranchId,
+    /// What a handle chooses it by.
     pub name: String,
+    /// The name of the user who made it.
     pub owner: String,
     /// The commit that made it. It sees the versions of main up to then.
     pub fork: Stamp,
@@ -32,6 +35,7 @@ impl Branch {
 
 /// The parts of a [`Dataset`] that each branch has its own of. The dataset's record holds main's.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Standing {
     pub name: DatasetName,
     pub references: Strength,
@@ -49,6 +53,7 @@ pub struct Standing {
 
 /// A dataset on a branch other than main.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Member {
     pub branch: BranchId,
     pub dataset: DatasetId,

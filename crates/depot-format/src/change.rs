@@ -17,6 +17,7 @@ use crate::{
 /// One fact about a lake.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[doc(hidden)]
 pub enum Record {
     Settings(Settings),
     Owner(Owner),
@@ -37,6 +38,7 @@ pub enum Record {
 /// What identifies a record.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[doc(hidden)]
 pub enum Key {
     Settings,
     Owner { name: String },
@@ -57,6 +59,7 @@ pub enum Key {
 /// The records that are published together: those of one dataset, or with id 0, of the lake itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
+#[doc(hidden)]
 pub struct Scope(pub i64);
 
 impl Record {
@@ -105,6 +108,7 @@ impl Key {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[expect(clippy::large_enum_variant, reason = "most changes are puts, so boxing would only add allocations")]
+#[doc(hidden)]
 pub enum Change {
     /// Adds a record, or replaces the one with its key.
     Put(Record),
@@ -122,6 +126,7 @@ impl Change {
 
 /// The net effect of a series of changes: the last one for each key.
 #[derive(Debug, Default)]
+#[doc(hidden)]
 pub struct ChangeSet(BTreeMap<Key, Change>);
 
 impl ChangeSet {

@@ -18,7 +18,9 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Namespace {
+    /// The part of its datasets' names before the dot, in lower case.
     pub name: String,
+    /// The user or organization that owns each new dataset in it.
     pub owner: String,
 }
 
@@ -31,6 +33,7 @@ impl Namespace {
 
 /// Says which dataset a name meant during a run of commits.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Binding {
     pub branch: BranchId,
     pub name: DatasetName,
@@ -45,7 +48,9 @@ pub struct Binding {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum DatasetKind {
+    /// Rows that are inserted, updated and deleted.
     Table,
+    /// Rows that a transformation computes from other datasets.
     Derived,
     /// Files, kept byte for byte.
     Raw,
@@ -65,8 +70,10 @@ impl fmt::Display for DatasetKind {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Strength {
+    /// It keeps a derived version only as long as something else holds that version's sources.
     #[default]
     Weak,
+    /// It holds the version and every version upstream of it, whatever their own retention.
     Strong,
 }
 
@@ -83,8 +90,10 @@ impl fmt::Display for Strength {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Retention {
+    /// It retains this many of the newest versions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last: Option<u64>,
+    /// It retains each version for this many milliseconds after the next one is made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub millis: Option<u64>,
 }
@@ -119,16 +128,21 @@ impl fmt::Display for Retention {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Dataset {
+    /// It stays the same through renames, and on every branch.
     pub id: DatasetId,
     /// Its latest name, kept after a drop so that messages and pins can still use it.
     pub name: DatasetName,
+    /// Whether it is a table, derived or raw.
     pub kind: DatasetKind,
+    /// The name of the user or organization that owns it now.
     pub owner: String,
+    /// The commit that made it.
     pub created: Stamp,
     #[doc(hidden)]
     pub last_version: VersionNumber,
     #[doc(hidden)]
     pub last_field_id: FieldId,
+    /// Which of its older versions it retains from garbage collection.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retention: Retention,
     /// What its retention is worth. Always strong for a source dataset.
@@ -139,10 +153,13 @@ pub struct Dataset {
     /// Why it announces nothing until it is redefined.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub frozen: Option<String>,
+    /// The commit that dropped it, if one has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dropped: Option<CommitId>,
+    /// What it is, in the words of its users.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
+    /// How it is compacted, evicted and kept fresh.
     #[serde(default, skip_serializing_if = "is_default")]
     pub upkeep: Upkeep,
     /// The last commit that moved rows of its versions to other files.
@@ -160,6 +177,7 @@ pub struct Dataset {
     /// The pipeline that has a file for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pipeline: Option<String>,
+    /// Who may read or write it besides its owner.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sharing: Sharing,
     /// The terms on which it may be used, such as an SPDX identifier.
@@ -172,6 +190,7 @@ pub struct Dataset {
     /// It is derived, and its versions are computed for each reader instead of being stored.
     #[serde(default, rename = "virtual", skip_serializing_if = "is_default")]
     pub is_virtual: bool,
+    /// How it is fed, if it is a table that gets its rows from messages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stream: Option<Box<Stream>>,
     /// For each partition of its stream's topic, the offset of the first message that has not been taken.
@@ -199,10 +218,12 @@ pub struct Upkeep {
 }
 
 impl Upkeep {
+    /// [`Upkeep::max_staleness_millis`] as a duration. Absent if it has no schedule.
     pub fn max_staleness(&self) -> Option<Duration> {
         self.max_staleness_millis.map(Duration::from_millis)
     }
 
+    /// Sets its schedule, in whole milliseconds, or with `None` removes it.
     pub fn set_max_staleness(&mut self, staleness: Option<Duration>) {
         self.max_staleness_millis = staleness.map(millis);
     }
@@ -212,8 +233,11 @@ impl Upkeep {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Erasure {
+    /// The commit that removed the rows.
     pub stamp: Stamp,
+    /// The name of the user who erased them.
     pub author: String,
+    /// The table that they were erased from, by the name that it had then.
     pub name: DatasetName,
     /// The columns that the condition named.
     pub columns: Vec<String>,
@@ -221,6 +245,7 @@ pub struct Erasure {
     pub rows: u64,
     /// The datasets whose metadata may have held the values.
     pub datasets: Vec<DatasetId>,
+    /// The note that was given for the audit, such as the number of a request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     /// When the last object and catalog page that may have held them was gone.
@@ -280,6 +305,7 @@ impl Dataset {
 
 /// An immutable schema of one dataset.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct SchemaRecord {
     pub dataset: DatasetId,
     pub id: SchemaId,
@@ -291,6 +317,7 @@ pub struct SchemaRecord {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Language {
+    /// One query.
     Sql,
     /// A file with a function `transform`. The columns of its result are known only once it has run.
     Python,
@@ -325,16 +352,21 @@ pub struct Traits {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Transformation {
+    /// The derived dataset that it defines.
     pub dataset: DatasetId,
+    /// What versions name it by. Each new definition of a dataset has another.
     pub id: TransformationId,
+    /// What `source` is written in.
     pub language: Language,
     /// The text as its author wrote it.
     pub source: String,
+    /// The datasets that it reads directly.
     pub inputs: Vec<Input>,
     /// The output when it was defined. It gives the names and field ids of every result.
     pub output: Option<SchemaId>,
     /// Two computations from the same inputs are expected to differ.
     pub volatile: bool,
+    /// What it depends on and promises, beyond the values in its inputs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub traits: Traits,
     /// For Python, the versions of the interpreter and its packages when it was defined.
@@ -377,6 +409,7 @@ pub struct BlueprintRecord {
 pub struct Input {
     /// The name that the source text uses.
     pub name: DatasetName,
+    /// The dataset that the name meant then, whatever it is called now.
     pub dataset: DatasetId,
     /// The columns that the source text can see, which is what `*` means.
     pub columns: Vec<BoundColumn>,
@@ -393,6 +426,7 @@ impl Input {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BoundColumn {
+    /// The column, with the id, name and type that it had when the transformation was defined.
     pub field: Field,
     /// The result depends on it, so it may not be dropped.
     pub used: bool,
@@ -409,11 +443,17 @@ impl BoundColumn {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Pin {
+    /// The dataset whose version is pinned.
     pub dataset: DatasetId,
+    /// The name of the user who made it.
     pub holder: String,
+    /// Its name, as in `sales@label`. A holder has each label at most once on a dataset.
     pub label: String,
+    /// The number of the pinned version.
     pub version: VersionNumber,
+    /// Whether it holds the version, or only keeps it while others hold its sources.
     pub strength: Strength,
+    /// The commit that made it, or that last changed its strength.
     pub created: Stamp,
 }
 
@@ -432,6 +472,7 @@ impl Pin {
 
 /// An idempotency key that a commit has used.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Producer {
     pub name: String,
     pub commit: CommitId,

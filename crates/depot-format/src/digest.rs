@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
 
 /// The sum of the hashes of the rows seen so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct Digest(u64);
 
 impl Digest {

@@ -12,6 +12,7 @@ const KNOWN_FEATURES: &[&str] = &[];
 
 /// What a program must understand before it may touch a lake.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Requirements {
     pub format: i64,
     #[serde(default)]

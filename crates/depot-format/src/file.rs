@@ -8,6 +8,7 @@ use crate::{
 
 /// A Parquet object in storage, with what is needed to verify it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct StoredObject {
     pub key: ObjectKey,
     pub bytes: u64,
@@ -19,13 +20,16 @@ pub struct StoredObject {
 /// The partition value that every row of a file has.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PartitionValue {
+    /// The level of partitioning that it is the value of.
     #[serde(flatten)]
     pub field: PartitionField,
+    /// The result of the transform. Absent where the column is NULL.
     pub value: Option<Scalar>,
 }
 
 /// A data file, or a delete file: the positions of deleted rows in one data file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct DataFile {
     pub id: FileId,
     /// Absent while the file is inlined: its rows are in the catalog, and more may be appended.
@@ -47,6 +51,7 @@ pub struct DataFile {
 
 /// Says that the first `rows` rows of a file belong to a run of versions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Entry {
     pub dataset: DatasetId,
     pub branch: BranchId,

@@ -43,6 +43,7 @@ counted_id!(
 );
 counted_id!(
     /// The id of a data file or a delete file.
+    #[doc(hidden)]
     FileId(i64)
 );
 counted_id!(
@@ -109,14 +110,17 @@ macro_rules! random_id {
 
 random_id!(
     /// Ties a catalog to its storage.
+    #[doc(hidden)]
     LakeId
 );
 random_id!(
     /// Names the lease of an open handle.
+    #[doc(hidden)]
     LeaseId
 );
 random_id!(
     /// Tells one attempt at a commit from any other with the same commit id.
+    #[doc(hidden)]
     Token
 );
 

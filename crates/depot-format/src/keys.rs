@@ -12,6 +12,7 @@ use crate::{FormatError, LakeId, LeaseId};
 
 /// One try at writing something, by the holder of a lease.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[doc(hidden)]
 pub struct Attempt {
     pub lease: LeaseId,
     pub number: i64,
@@ -19,6 +20,7 @@ pub struct Attempt {
 
 /// The folders under the storage root.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum Folder {
     /// Data files and delete files.
     Data,
@@ -47,6 +49,7 @@ impl Folder {
 /// The path of an object from the storage root. It cannot name anything outside that root.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
+#[doc(hidden)]
 pub struct ObjectKey(String);
 
 impl ObjectKey {

@@ -3,9 +3,12 @@
 //! This crate is internal: it changes with the format. Depend on `depot-core`, which exports the
 //! types that are a promise.
 
+#![warn(missing_docs)]
+
 mod arrow_types;
 mod branch;
 mod change;
+#[doc(hidden)]
 pub mod checksum;
 mod dataset;
 mod digest;

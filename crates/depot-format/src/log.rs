@@ -9,6 +9,7 @@ use crate::{Change, CommitId, DataFile, FormatError, LakeId, ObjectKey, Requirem
 
 /// The next ids that a lake will give out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Counters {
     /// For datasets, schemas, transformations, files and branches.
     pub next_id: i64,
@@ -17,6 +18,7 @@ pub struct Counters {
 
 /// Changes to the records of one scope, with the files that their entries name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Segment {
     pub scope: Scope,
     /// The last commit that it covers.
@@ -28,6 +30,7 @@ pub struct Segment {
 
 /// Names a segment, and says enough about it to decide on a merge without reading it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct SegmentRef {
     pub key: ObjectKey,
     pub puts: u64,
@@ -36,6 +39,7 @@ pub struct SegmentRef {
 
 /// All the segments of a scope, oldest first. With none, the scope has no records.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Chain {
     pub scope: Scope,
     pub segments: Vec<SegmentRef>,
@@ -43,6 +47,7 @@ pub struct Chain {
 
 /// Publishes a run of whole commits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct LogEntry {
     pub lake: LakeId,
     pub epoch: i64,

@@ -29,7 +29,15 @@ macro_rules! words {
     };
 }
 
-words!(OwnerKind { User => "user", Organization => "organization" });
+words!(
+    /// Whether an owner acts for itself, or through its members.
+    OwnerKind {
+        /// Someone whom a handle or a token can act as.
+        User => "user",
+        /// A group of users, who treat its datasets as their own.
+        Organization => "organization"
+    }
+);
 words!(
     /// What a user is in an organization.
     Role {
@@ -41,13 +49,19 @@ words!(
 );
 words!(
     /// What a dataset is shared for.
-    Grant { Read => "read", Write => "write" }
+    Grant {
+        /// Reading its versions.
+        Read => "read",
+        /// Also giving it new versions, with other rows or other columns.
+        Write => "write"
+    }
 );
 
 /// The most that an owner may be charged. An absent limit is none.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Quota {
+    /// The bytes of stored files, not counting those that only wait for garbage collection.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub storage_bytes: Option<u64>,
     /// In any thirty days.
@@ -56,10 +70,12 @@ pub struct Quota {
 }
 
 impl Quota {
+    /// [`Quota::compute_millis`] as a duration: the time for computing derived versions in any thirty days.
     pub fn compute(&self) -> Option<Duration> {
         self.compute_millis.map(Duration::from_millis)
     }
 
+    /// Sets the limit on computing, in whole milliseconds, or with `None` removes it.
     pub fn set_compute(&mut self, most: Option<Duration>) {
         self.compute_millis = most.map(crate::units::millis);
     }
@@ -69,12 +85,16 @@ impl Quota {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Owner {
+    /// It is in lower case, and is also the name of the owner's own namespace.
     pub name: String,
+    /// Whether it is a user or an organization.
     pub kind: OwnerKind,
+    /// The commit that added it.
     pub created: Stamp,
     /// Those that a user belongs to.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub organizations: BTreeMap<String, Role>,
+    /// Its limits on storage and computing. By default it has none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub quota: Quota,
 }
@@ -94,6 +114,7 @@ pub struct Sharing {
     /// Every user may read it, for good.
     #[serde(skip_serializing_if = "is_default")]
     pub public: bool,
+    /// What each user or organization has been granted, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub with: BTreeMap<String, Grant>,
     /// Who may take it over, and until then read it.

@@ -7,7 +7,9 @@ use crate::{FieldId, Scalar, Type};
 /// One level of partitioning.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PartitionField {
+    /// The top-level column whose values are transformed.
     pub source: FieldId,
+    /// How they become partition values.
     pub transform: Transform,
 }
 
@@ -16,12 +18,19 @@ pub struct PartitionField {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Transform {
+    /// The value itself, of any type that is not nested.
     Identity,
+    /// Whole years since 1970, of a date or a timestamp.
     Year,
+    /// Whole months since January 1970, of a date or a timestamp.
     Month,
+    /// Whole days since 1970-01-01, of a date or a timestamp.
     Day,
+    /// Whole hours since 1970-01-01 00:00, of a timestamp.
     Hour,
+    /// The value's 32-bit Murmur3 hash without its sign bit, modulo this number of buckets.
     Bucket(u32),
+    /// An integer or unscaled decimal rounded down to a multiple of this, or this many first characters or bytes.
     Truncate(u32),
 }
 

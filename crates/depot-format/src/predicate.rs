@@ -10,11 +10,17 @@ use crate::{ColumnStats, FieldId, FileStats, PartitionValue, Scalar, Schema, Tra
 /// How a column compares with a value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Comparison {
+    /// `column = value`.
     Eq,
+    /// `column <> value`.
     NotEq,
+    /// `column < value`.
     Lt,
+    /// `column <= value`.
     LtEq,
+    /// `column > value`.
     Gt,
+    /// `column >= value`.
     GtEq,
 }
 
@@ -39,14 +45,18 @@ impl Comparison {
 pub enum Predicate {
     /// Matches every row.
     Any,
+    /// Every part matches. With no parts, this matches every row.
     And(Vec<Predicate>),
     /// With no parts, this matches nothing.
     Or(Vec<Predicate>),
+    /// The column, on the left, compares so with the value. NULL never does.
     Compare(FieldId, Comparison, Scalar),
     /// The column is one of these values. Make it with [`Predicate::one_of`], which puts them in order.
     #[non_exhaustive]
     In(FieldId, Vec<Scalar>),
+    /// The column is NULL.
     IsNull(FieldId),
+    /// The column has a value, which may be NaN.
     IsNotNull(FieldId),
 }
 

@@ -11,8 +11,11 @@ use crate::{Field, FieldId, FormatError, Schema, Type, check_word};
 /// One key of the order in which writers arrange rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SortField {
+    /// The top-level column to sort by, which is not nested.
     pub source: FieldId,
+    /// The greatest value comes first.
     pub descending: bool,
+    /// NULL comes before every value, whichever the direction.
     pub nulls_first: bool,
 }
 
@@ -22,12 +25,27 @@ pub struct SortField {
 #[non_exhaustive]
 pub enum Constraint {
     /// No two rows without a NULL in `fields` are equal in them.
-    Unique { name: String, fields: Vec<FieldId>, primary: bool },
+    Unique {
+        /// No other constraint of the schema has this name.
+        name: String,
+        /// The columns of the key: at least one, and none of them nested.
+        fields: Vec<FieldId>,
+        /// It is the table's one primary key, whose columns are all NOT NULL.
+        primary: bool,
+    },
     /// `sql` is true or NULL. `columns` binds the names in it to fields.
-    Check { name: String, sql: String, columns: BTreeMap<String, FieldId> },
+    Check {
+        /// No other constraint of the schema has this name.
+        name: String,
+        /// The condition, with the names that its columns had when it was added.
+        sql: String,
+        /// The column that each of those names means, whatever it is called now.
+        columns: BTreeMap<String, FieldId>,
+    },
 }
 
 impl Constraint {
+    /// Its name, which no other constraint of the schema has.
     pub fn name(&self) -> &str {
         let (Constraint::Unique { name, .. } | Constraint::Check { name, .. }) = self;
         name
@@ -56,9 +74,13 @@ impl Constraint {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Compression {
+    /// Pages are not compressed.
     None,
+    /// Parquet's `SNAPPY`.
     Snappy,
+    /// Parquet's `LZ4_RAW`, not its deprecated `LZ4`.
     Lz4,
+    /// Parquet's `GZIP`.
     Gzip,
     /// With a level from 1 to 22.
     Zstd(u8),

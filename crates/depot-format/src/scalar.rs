@@ -19,11 +19,15 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Scalar {
+    /// A boolean. `false` orders first.
     Bool(bool),
     /// An integer, the unscaled digits of a decimal, or a date or time in its type's unit.
     Int(#[serde(with = "as_text")] i128),
+    /// A float of either width. A 32-bit one is converted exactly.
     Float(#[serde(with = "as_text")] f64),
+    /// Text or JSON. It orders by its UTF-8 bytes.
     Text(String),
+    /// Binary data or a UUID. It orders by unsigned bytes.
     Bytes(#[serde(with = "hex")] Vec<u8>),
 }
 

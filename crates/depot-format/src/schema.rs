@@ -13,11 +13,15 @@ const DEEPEST: usize = 32;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Schema {
+    /// The top-level columns, in order.
     pub fields: Vec<Field>,
+    /// The levels by which new rows are split among files. Empty if it is not partitioned.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub partitioning: Vec<PartitionField>,
+    /// The keys by which writers arrange rows, the most significant first. Empty if it has no sort order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sort: Vec<SortField>,
+    /// Its keys and checks. NOT NULL is not among them: see [`Field::nullable`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub constraints: Vec<Constraint>,
     /// If absent, the writer chooses for each column.

@@ -12,8 +12,11 @@ use crate::units::{parse_duration, parse_size};
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct SettingInfo {
+    /// What it is set by, such as `grace`.
     pub name: &'static str,
+    /// Its value until someone sets it, as a user would write it, such as `1h`.
     pub default: &'static str,
+    /// What it does, in one line for people to read.
     pub about: &'static str,
     unit: Unit,
     least: u64,

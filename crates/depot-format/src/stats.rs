@@ -19,11 +19,15 @@ const LONGEST_BOUND: usize = 64;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ColumnStats {
+    /// How many of its values are NULL.
     pub nulls: u64,
+    /// How many are NaN. It is 0 unless the column is a float.
     #[serde(default, skip_serializing_if = "is_default")]
     pub nans: u64,
+    /// No value is less than this, apart from NULL and NaN. If it is absent, nothing is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min: Option<Scalar>,
+    /// No value is greater than this, apart from NULL and NaN. If it is absent, nothing is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max: Option<Scalar>,
     /// The bounds may be values that no row has.
@@ -39,7 +43,9 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FileStats {
+    /// How many rows the file has, including any that a version has deleted.
     pub rows: u64,
+    /// By field id. Nothing is known of a column that is missing here.
     pub columns: BTreeMap<FieldId, ColumnStats>,
 }
 

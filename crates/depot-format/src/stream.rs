@@ -18,7 +18,9 @@ pub struct Stream {
     /// Absent if its messages are pushed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic: Option<Topic>,
+    /// How each message becomes a row.
     pub messages: MessageFormat,
+    /// How many messages are gathered, and for how long, before they are committed together.
     pub window: Window,
     /// The table of the messages that could not become rows.
     pub dead_letters: DatasetId,
@@ -28,6 +30,7 @@ pub struct Stream {
     /// A row is deleted this long after the time of its message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retain_millis: Option<u64>,
+    /// No message is taken, from its topic or by a push, until it is resumed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
 }
@@ -48,7 +51,9 @@ impl Stream {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Topic {
+    /// `host:port`, or several with commas between them.
     pub brokers: String,
+    /// The topic's name in Kafka.
     pub name: String,
     /// Those of librdkafka. A secret is only ever here as `env:NAME` or `file:PATH`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -95,7 +100,9 @@ impl FromStr for MessageFormat {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Window {
+    /// How many messages it has gathered.
     pub messages: u64,
+    /// The total size of those messages.
     pub bytes: u64,
     /// From the arrival of its first message.
     pub millis: u64,
@@ -108,6 +115,7 @@ impl Default for Window {
 }
 
 impl Window {
+    /// [`Window::millis`] as a duration.
     pub fn time(&self) -> Duration {
         Duration::from_millis(self.millis)
     }

@@ -11,23 +11,40 @@ use crate::{FieldId, Scalar};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Type {
+    /// True or false: `BOOLEAN`.
     Boolean,
+    /// A signed integer of 8 bits: `TINYINT`.
     Int8,
+    /// A signed integer of 16 bits: `SMALLINT`.
     Int16,
+    /// A signed integer of 32 bits: `INT`.
     Int32,
+    /// A signed integer of 64 bits: `BIGINT`.
     Int64,
+    /// An unsigned integer of 8 bits: `TINYINT UNSIGNED`.
     Uint8,
+    /// An unsigned integer of 16 bits: `SMALLINT UNSIGNED`.
     Uint16,
+    /// An unsigned integer of 32 bits: `INT UNSIGNED`.
     Uint32,
+    /// An unsigned integer of 64 bits: `BIGINT UNSIGNED`.
     Uint64,
+    /// An IEEE 754 float of 32 bits: `REAL`.
     Float32,
+    /// An IEEE 754 float of 64 bits: `DOUBLE`.
     Float64,
+    /// An exact number with a fixed count of decimal places.
     Decimal {
+        /// How many digits it has in all, from 1 to 38.
         precision: u8,
+        /// How many of them are after the point, from 0 to `precision`.
         scale: u8,
     },
+    /// UTF-8 with no declared length: `VARCHAR`.
     Text,
+    /// Bytes with no declared length: `BYTEA`.
     Binary,
+    /// Days since 1970-01-01.
     Date,
     /// Microseconds since midnight.
     Time,
@@ -35,14 +52,23 @@ pub enum Type {
     Timestamp,
     /// Microseconds, in UTC.
     TimestampTz,
+    /// Nanoseconds since 1970, with no zone.
     TimestampNs,
+    /// Nanoseconds since 1970, in UTC.
     TimestampTzNs,
+    /// 16 bytes, in the order in which they are spelled.
     Uuid,
+    /// The text of one JSON value.
     Json,
+    /// Named fields, of which there is at least one.
     Struct(Vec<Field>),
+    /// Any number of values of one field, which is named `element`.
     List(Box<Field>),
+    /// Pairs in the order in which they were written. The keys need not be sorted or distinct.
     Map {
+        /// The field named `key`, which may not be nullable.
         key: Box<Field>,
+        /// The field named `value`.
         value: Box<Field>,
     },
 }
@@ -51,10 +77,14 @@ pub enum Type {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Field {
+    /// What files know it by, so that a rename rewrites nothing. It is unique in its schema, nested fields included.
     pub id: FieldId,
+    /// It is not empty, and is unique among its siblings. Letter case is kept.
     pub name: String,
+    /// The type of its values.
     #[serde(rename = "type")]
     pub kind: Type,
+    /// Whether it may be NULL.
     pub nullable: bool,
     /// The value in files that were written without this field. Absent means NULL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -62,6 +92,7 @@ pub struct Field {
     /// The SQL expression for new rows that give no value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub write_default: Option<String>,
+    /// What it means, in the words of its users.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
 }

@@ -8,7 +8,9 @@ use crate::{BranchId, CommitId, DatasetId, SchemaId, Timestamp, TransformationId
 /// A commit and its time. Times rise with commit ids.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
+    /// Its place in the lake-wide order of commits.
     pub commit: CommitId,
+    /// When it was made.
     pub time: Timestamp,
 }
 
@@ -16,10 +18,15 @@ pub struct Stamp {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Version {
+    /// The dataset that it is a version of.
     pub dataset: DatasetId,
+    /// It counts from 1, and all branches of the dataset draw on the same numbers.
     pub number: VersionNumber,
+    /// The branch that it was made on.
     pub branch: BranchId,
+    /// The version that it follows, which need not be one less and may have been collected. Absent for a first one.
     pub parent: Option<VersionNumber>,
+    /// The commit that made it. For a derived version, that is the one that announced it.
     pub created: Stamp,
     /// When the next version of its branch was made. It keeps time travel exact once that is gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -33,14 +40,19 @@ pub struct Version {
     pub revision: u32,
     /// Absent for a derived version whose schema is not known until it is computed.
     pub schema: Option<SchemaId>,
+    /// The definition that it is computed by. Absent unless it is derived.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transformation: Option<TransformationId>,
+    /// Whether its rows are stored. Those of a table or a raw dataset always are.
     pub content: Content,
     /// The digest of the last computation, kept through eviction to compare with the next.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// The name of the user whose commit made it.
     pub author: String,
+    /// What made it, for display, such as `create`, `insert`, `restore` or `announce`. The list is open.
     pub operation: String,
+    /// The note that its commit was given, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     /// The files that were delivered to make it.
@@ -59,13 +71,16 @@ pub struct Version {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SourceFile {
+    /// Its name, or its path within the folder that was delivered.
     pub name: String,
+    /// Its size, before any decompression.
     pub bytes: u64,
     /// In lower-case hex.
     pub sha256: String,
 }
 
 impl SourceFile {
+    /// A file of this name and size, with its SHA-256 hash in lower-case hex.
     pub fn new(name: impl Into<String>, bytes: u64, sha256: impl Into<String>) -> Self {
         Self { name: name.into(), bytes, sha256: sha256.into() }
     }
@@ -75,7 +90,9 @@ impl SourceFile {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
+    /// It is derived and can be computed, but that has not been done, or the result has been evicted.
     Announced,
+    /// Its rows are in files, ready to read.
     Stored(Stored),
     /// The last computation failed, for this reason.
     Failed(String),
@@ -85,7 +102,9 @@ pub enum Content {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stored {
+    /// How many rows the version has, not counting deleted ones.
     pub rows: u64,
+    /// The time of the commit that stored them.
     pub time: Timestamp,
     /// For a derived version, who asked for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]

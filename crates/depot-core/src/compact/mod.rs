@@ -65,9 +65,13 @@ impl CompactOptions {
 pub struct Compacted {
     /// The number of its commits.
     pub steps: u64,
+    /// How many files it replaced.
     pub files_read: u64,
+    /// The total size of the files that it replaced.
     pub bytes_read: u64,
+    /// How many files took their place.
     pub files_written: u64,
+    /// The total size of the new files.
     pub bytes_written: u64,
     /// Deleted rows that the newest version no longer has to skip.
     pub deletes_applied: u64,

@@ -37,6 +37,7 @@ pub struct EraseOptions {
 }
 
 impl EraseOptions {
+    /// Erases the rows that meet `condition`, which names `columns`, with no message and no grace period.
     pub fn new(condition: impl Into<String>, columns: Vec<String>) -> Self {
         Self { condition: condition.into(), columns, message: None, dry_run: false, grace: Duration::ZERO }
     }
@@ -46,9 +47,11 @@ impl EraseOptions {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Erased {
+    /// The commit that removed the rows. Absent for a dry run.
     pub commit: Option<CommitId>,
     /// How many rows, counting each once however many versions had it.
     pub rows: u64,
+    /// How many data files had such rows, and so were replaced or removed. Delete files do not count.
     pub files_rewritten: u64,
     /// The tables that lost rows, and from how many versions.
     pub tables: Vec<(DatasetName, u64)>,

@@ -39,16 +39,19 @@ pub struct GcOptions {
 }
 
 impl GcOptions {
+    /// Sets whether to change nothing, and only report what would go.
     #[must_use]
     pub fn dry_run(self, dry_run: bool) -> Self {
         Self { dry_run, ..self }
     }
 
+    /// Sets how long files that are no longer needed are left, in place of the lake's setting `grace`.
     #[must_use]
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace: Some(grace), ..self }
     }
 
+    /// Sets whether to fill in [`GcReport::kept`].
     #[must_use]
     pub fn explain(self, explain: bool) -> Self {
         Self { explain, ..self }
@@ -58,7 +61,9 @@ impl GcOptions {
 /// A version, by name. It prints as `namespace.name@3`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct VersionName {
+    /// The full name of its dataset.
     pub dataset: DatasetName,
+    /// Its number within that dataset.
     pub version: VersionNumber,
 }
 
@@ -72,9 +77,11 @@ impl fmt::Display for VersionName {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct KeptVersion {
+    /// The version that stays.
     pub version: VersionName,
     /// A strong reference holds it. Otherwise it stays only while others hold its sources.
     pub held: bool,
+    /// Why, for people to read, such as `it is the newest`.
     pub reason: String,
 }
 
@@ -82,10 +89,13 @@ pub struct KeptVersion {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct GcReport {
+    /// The versions that nothing kept, and that are gone for good, by name and number.
     pub collected: Vec<VersionName>,
+    /// The derived versions that lost their stored rows and can be computed again, by name and number.
     pub evicted: Vec<VersionName>,
     /// Empty unless [`GcOptions::explain`] is set.
     pub kept: Vec<KeptVersion>,
+    /// How many data and delete files it deleted from storage, not counting orphans.
     pub files_deleted: u64,
     /// The size of the deleted files and orphans.
     pub bytes_deleted: u64,
@@ -93,6 +103,7 @@ pub struct GcReport {
     pub orphans_deleted: u64,
     /// Files that are not needed, but wait for the grace period or for a lease.
     pub files_waiting: u64,
+    /// The total size of the files that wait.
     pub bytes_waiting: u64,
 }
 

@@ -20,6 +20,7 @@ const FEW_ROWS: u64 = 100_000;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Base {
+    /// Its stored rows.
     pub snapshot: Snapshot,
     /// The inputs in which something that is read has changed. A virtual input is not among them: its own are.
     pub changes: Vec<InputChange>,
@@ -29,7 +30,9 @@ pub struct Base {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct InputChange {
+    /// The whole version of the input that the base was computed from.
     pub before: Snapshot,
+    /// The whole version of the input that the new version is computed from.
     pub after: Snapshot,
     /// Just the rows that `before` has and `after` lacks.
     pub removed: Snapshot,

@@ -62,6 +62,7 @@ pub struct Computed {
     /// Its columns. After them may come some with ids from [`FieldId::FIRST_STATE`] and names that start with
     /// `_depot_`, which are stored for the engine's own use.
     pub schema: Arc<Schema>,
+    /// Its rows. An error among them fails the computation.
     pub batches: Batches,
 }
 
@@ -77,7 +78,9 @@ impl Computed {
 pub struct Increment {
     /// As in [`Computed`].
     pub schema: Arc<Schema>,
+    /// The rows to take away, each as many times as it is to go.
     pub removed: Batches,
+    /// The rows to add, each as many times as it is to come.
     pub added: Batches,
 }
 
@@ -92,8 +95,11 @@ impl Increment {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Recipe {
+    /// The view through which to read the inputs.
     pub view: View,
+    /// The version to compute.
     pub version: DatasetVersion,
+    /// The definition that this version was announced with, which need not be its dataset's latest.
     pub transformation: Arc<Transformation>,
     /// The exact version of each of the transformation's inputs, in the same order.
     pub inputs: Vec<DatasetVersion>,

@@ -132,15 +132,20 @@ async fn in_full(teller: &Teller<'_>, engine: &dyn Engine) -> Result<Output, Box
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Reproduced {
+    /// The version that was computed again.
     pub version: DatasetVersion,
+    /// The digest of its last computation, as the lake has it.
     pub recorded: String,
+    /// The digest of the new computation. It does not depend on the order of the rows.
     pub digest: String,
+    /// How many rows the new computation gave.
     pub rows: u64,
     /// What made the new computation.
     pub engine: String,
 }
 
 impl Reproduced {
+    /// Whether the two digests are equal, which means the same rows in any order.
     pub fn is_same(&self) -> bool {
         self.recorded == self.digest
     }

@@ -31,8 +31,11 @@ pub struct MaterializeOptions {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Materialized {
+    /// The full name of its dataset, which may be upstream of the one that was asked for.
     pub dataset: DatasetName,
+    /// Its number within that dataset.
     pub version: VersionNumber,
+    /// How many rows it has in all, even if only some were computed.
     pub rows: u64,
     /// The earlier version that it started from, if it was not computed in full.
     pub base: Option<VersionNumber>,

@@ -38,6 +38,7 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
+    /// A scheduler for the main branch, whatever branch the handle is on. It needs the operator's handle.
     pub fn new(lake: &Lake, engine: Arc<dyn Engine>) -> Self {
         let (resting, backoff, tasks, running) = Default::default();
         Self { lake: lake.on(Line::default()), engine, resting, backoff, quiet: None, tasks, running }

@@ -11,9 +11,13 @@ use crate::{DatasetVersion, Result, View};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct AuditFilter {
+    /// Only the events of the dataset that has this name now, whatever it was called then.
     pub dataset: Option<DatasetName>,
+    /// Only what this user did.
     pub actor: Option<String>,
+    /// Only the events at or after this time.
     pub since: Option<Timestamp>,
+    /// Only the events strictly before this time.
     pub before: Option<Timestamp>,
     /// The latest are given.
     pub limit: u64,

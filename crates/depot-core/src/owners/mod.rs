@@ -57,6 +57,7 @@ impl Lake {
         lake
     }
 
+    /// Whether this handle acts as the operator, who has every right.
     pub fn is_operator(&self) -> bool {
         self.user() == OPERATOR
     }

@@ -18,7 +18,9 @@ use crate::{DatasetVersion, Error, Result, View};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Right {
+    /// It is neither theirs nor shared with them.
     None,
+    /// Read its versions, as far as they may also read what those are computed from.
     Read,
     /// Give it new versions, with other rows or other columns.
     Write,

@@ -15,6 +15,7 @@ use crate::{Lake, Result};
 pub enum Transfer {
     /// It is done once the new owner makes the same call, since they will pay for it.
     Offered,
+    /// The dataset has its new owner.
     Done,
 }
 

@@ -21,10 +21,15 @@ const FILE_KEY_LIFE: Duration = Duration::from_secs(6 * 3600);
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct AccessToken {
+    /// What [`Lake::revoke_token`] knows it by. It is no secret.
     pub id: String,
+    /// The user that its bearer acts as.
     pub user: String,
+    /// The note that it was made with, if any.
     pub label: Option<String>,
+    /// When it was made.
     pub created: Timestamp,
+    /// The time from which it is refused.
     pub expires: Timestamp,
 }
 

@@ -13,10 +13,13 @@ use crate::{Result, View};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Usage {
+    /// The name of the user or organization, or `operator`.
     pub owner: String,
+    /// The storage that it pays for, by dataset and reason.
     pub charges: Vec<Charge>,
     /// In the last thirty days.
     pub compute: Duration,
+    /// Its limits. The operator has none.
     pub quota: Quota,
 }
 
@@ -26,14 +29,18 @@ pub struct Usage {
 pub struct Charge {
     /// Absent if no dataset has them any more, or the user may no longer see it.
     pub dataset: Option<DatasetName>,
+    /// Why this owner pays, for people to read, such as `its retention`.
     pub reason: String,
     /// Nothing keeps them, so they count against no quota.
     pub is_waiting: bool,
+    /// How many files. One whose charge is split counts for each payer.
     pub files: u64,
+    /// Their total size, or this owner's share of it where a charge is split.
     pub bytes: u64,
 }
 
 impl Usage {
+    /// The bytes of all its charges, including those that wait for garbage collection.
     pub fn storage_bytes(&self) -> u64 {
         self.charges.iter().map(|charge| charge.bytes).sum()
     }

@@ -21,59 +21,91 @@ use crate::{Error, Lake, Result, Snapshot};
 pub enum Alteration {
     /// Adds a column, or a field to the struct at `inside`. Existing rows get its write default, or NULL.
     AddColumn {
+        /// The path of the struct, or empty for a new column.
         inside: Vec<String>,
+        /// What to add. It and its parts get new ids, whatever ids they have here.
         field: Field,
     },
     /// [`Dependents::Freeze`] also drops the constraints, partitioning and sort keys that need it.
     DropColumn {
+        /// The column, or the field of a struct, to drop.
         path: Vec<String>,
+        /// What to do if a derived dataset or a rule of the table needs it.
         dependents: Dependents,
     },
+    /// Renames a column or a field of a struct. It keeps its id, and so its values.
     RenameColumn {
+        /// The column or field, by its present name.
         path: Vec<String>,
+        /// Its new name, which no neighbour may have in any letter case.
         to: String,
     },
     /// Widens a type.
     SetType {
+        /// The column or field to widen.
         path: Vec<String>,
+        /// Its new type. A nested one must have the same shape, with each part the same or wider.
         kind: Type,
     },
+    /// Allows or forbids NULL. To forbid it, the existing rows must have none.
     SetNullable {
+        /// The column or field to change.
         path: Vec<String>,
+        /// Whether it may be NULL from now on.
         nullable: bool,
     },
+    /// Sets or removes the value for new rows that give none. Existing rows do not change.
     SetDefault {
+        /// The name of a top-level column.
         column: String,
+        /// The SQL expression, or `None` to remove the default.
         sql: Option<String>,
     },
+    /// Sets or removes the comment on a column or a field.
     SetColumnComment {
+        /// The column or field that it describes.
         path: Vec<String>,
+        /// The text, or `None` to remove it.
         comment: Option<String>,
     },
+    /// Adds a primary key or a unique constraint, which the existing rows must meet.
     AddKey {
+        /// The constraint's name. If it is absent, one is made up, such as `orders_pkey`.
         name: Option<String>,
+        /// The names of the key's columns, none of which may be nested.
         columns: Vec<String>,
+        /// It is the table's one primary key, which also makes its columns NOT NULL.
         primary: bool,
     },
     /// `columns` are the names in `sql`, as it spells them.
     AddCheck {
+        /// The constraint's name. If it is absent, one is made from those of the table and the columns.
         name: Option<String>,
+        /// A SQL condition that must be true or NULL for every row, the existing ones too.
         sql: String,
+        /// The top-level columns that the condition reads.
         columns: Vec<String>,
     },
+    /// Removes the key or the check with this name.
     DropConstraint(String),
     /// For the rows that are written from now on, as are those below.
     SetPartitioning(Vec<(String, Transform)>),
+    /// Replaces the order in which writers arrange rows. With no keys there is none.
     SetSort(Vec<SortKey>),
+    /// Sets the codec of new files. With `None`, the writer chooses for each column.
     SetCompression(Option<Compression>),
+    /// Replaces the list of the columns that get a Bloom filter in new files.
     SetBloomFilters(Vec<String>),
 }
 
 /// One key of a sort order.
 #[derive(Debug, Clone)]
 pub struct SortKey {
+    /// The name of a top-level column that is not nested.
     pub column: String,
+    /// The greatest value comes first.
     pub descending: bool,
+    /// NULL comes before every value, whichever the direction.
     pub nulls_first: bool,
 }
 

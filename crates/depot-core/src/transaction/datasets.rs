@@ -14,6 +14,7 @@ use crate::owners::Right;
 use crate::{Listing, Result};
 
 impl Transaction {
+    /// Whether a namespace exists, counting those that this transaction has made or dropped.
     pub async fn has_namespace(&self, name: &str) -> Result<bool> {
         let name = DatasetName::namespace_part(name)?;
         let is_stored = self.view.connect().await?.namespace(&name).await?.is_some();

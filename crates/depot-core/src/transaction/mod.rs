@@ -72,6 +72,7 @@ pub struct Savepoint {
 /// What to do when derived datasets use what is being dropped.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Dependents {
+    /// Fail, and change nothing.
     #[default]
     Refuse,
     /// They keep their versions, and announce no more until they are redefined.
@@ -82,6 +83,7 @@ pub enum Dependents {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum IfExists {
+    /// Fail with [`ErrorKind::AlreadyExists`](crate::ErrorKind::AlreadyExists).
     #[default]
     Refuse,
     /// Give the existing dataset a new version. Its history, pins and dependents stay.
@@ -92,13 +94,19 @@ pub enum IfExists {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Definition {
+    /// What `source` is written in.
     pub language: Language,
+    /// The text as its author wrote it.
     pub source: String,
+    /// The datasets that it reads, each bound by id, so that a later rename does not break it.
     pub inputs: Vec<Input>,
     /// It has no columns where they are known only once the transformation has run.
     pub output: Schema,
+    /// Two computations from the same inputs are expected to differ.
     pub volatile: bool,
+    /// What it depends on and promises, beyond the values in its inputs.
     pub traits: Traits,
+    /// For Python, the versions of the interpreter and its packages, by name.
     pub packages: BTreeMap<String, String>,
     #[doc(hidden)]
     pub blueprint: Option<BlueprintRecord>,
@@ -107,6 +115,7 @@ pub struct Definition {
 }
 
 impl Definition {
+    /// A SQL query that is not volatile, and has none of the [`Traits`].
     pub fn sql(source: impl Into<String>, inputs: Vec<Input>, output: Schema) -> Self {
         let (volatile, traits, packages, blueprint, references) = Default::default();
         Self {
@@ -150,6 +159,7 @@ impl Definition {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Delivery {
+    /// The files from outside the lake that were loaded, which the version records for its lineage.
     pub sources: Vec<SourceFile>,
     /// Becomes the dataset's [`reading`](depot_format::Dataset::reading).
     #[doc(hidden)]
@@ -157,6 +167,7 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    /// A delivery of these files. `reading` is what it settled about how to read them, and may be empty.
     pub fn new(sources: Vec<SourceFile>, reading: BTreeMap<String, String>) -> Self {
         Self { sources, reading }
     }
@@ -172,6 +183,7 @@ pub struct Committed {
     pub repeated: bool,
     /// The datasets that the transaction made or wrote.
     pub datasets: Vec<DatasetChange>,
+    /// The names of the datasets that it dropped.
     pub dropped: Vec<DatasetName>,
 }
 
@@ -179,13 +191,17 @@ pub struct Committed {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct DatasetChange {
+    /// Its full name after the commit.
     pub name: DatasetName,
     /// Its newest version afterwards.
     pub version: VersionNumber,
     /// False if the write changed neither rows nor schema, and so made no version.
     pub is_new: bool,
+    /// How many rows it gained, not counting updated ones. For a raw dataset, this and the next two count files.
     pub added: u64,
+    /// How many of its rows were updated.
     pub changed: u64,
+    /// How many rows it lost, not counting updated ones.
     pub removed: u64,
 }
 
@@ -210,7 +226,7 @@ impl Transaction {
         &self.view
     }
 
-    /// That commit with the changes so far. The versions that they make are [pending](DatasetVersion::is_pending).
+    /// That commit with the changes so far. The versions that they make are pending, their numbers only guesses.
     /// Tell the transaction what is read there with [`Transaction::record_read`].
     pub fn current(&self) -> View {
         let mut view = self.view.clone();
@@ -223,6 +239,7 @@ impl Transaction {
         self.work.has_changes()
     }
 
+    /// Marks the changes so far, so that [`Transaction::rollback_to`] can undo those that follow.
     pub fn savepoint(&self) -> Savepoint {
         Savepoint { identity: self.identity.clone(), work: self.work.clone() }
     }

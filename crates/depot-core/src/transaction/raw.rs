@@ -34,6 +34,7 @@ pub struct RawWriter {
 }
 
 impl RawWriter {
+    /// The schema of the version that it writes. Its `raw` says what the files are.
     pub fn schema(&self) -> &Arc<Schema> {
         self.editor.snapshot().schema()
     }

@@ -98,6 +98,7 @@ impl OpenFile {
 }
 
 impl Written {
+    /// How many rows all its files have together.
     pub fn rows(&self) -> u64 {
         self.files.iter().map(|file| file.stats.rows).sum()
     }
@@ -242,6 +243,7 @@ impl DataWriter {
         self.held.take_if(|held| held.is_empty());
     }
 
+    /// The columns and rules of the rows that it writes.
     pub fn schema(&self) -> &Arc<Schema> {
         &self.schema
     }
