@@ -217,3 +217,4 @@ CREATE TABLE depot_findings (
     record   BYTEA  NOT NULL,
     PRIMARY KEY (kind, dataset, version)
 );
+/* postgres: ALTER TABLE depot_findings ALTER record SET STATISTICS 0; */

@@ -57,9 +57,10 @@ on_both_catalogs! {
         )).await;
         assert_names(&lake.refusal("SELECT * FROM broken").await, &[SECRET]);
         if lake.backend == Backend::Postgres {
+            lake.sql("SELECT * FROM profile('t'); SELECT * FROM profile('u')").await;
             // As autovacuum would. The samples are compressed, so a search of the files would miss them.
             let samples = "ANALYZE; SELECT count(*) FROM pg_stats WHERE attname IN ('content', 'changes') \
-                           OR attname = 'record' AND tablename IN ('depot_files', 'depot_versions')";
+                           OR attname = 'record' AND tablename IN ('depot_files', 'depot_findings', 'depot_versions')";
             assert!(Postgres::shared().unwrap().execute(&lake.location, samples).ends_with("\n0\n"));
         }
         lake.pin("d@1", "paper", Strength::Strong).await.unwrap();

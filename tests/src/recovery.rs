@@ -146,6 +146,26 @@ async fn damaged_metadata_stops_recovery_and_is_named() {
 }
 
 #[tokio::test]
+async fn an_unpublished_segment_with_an_unknown_feature_stops_recovery() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE TABLE t AS SELECT 1 AS n").await;
+    lake.reopen().await;
+    let (log, segments) = (lake.objects("log"), lake.objects("meta"));
+    lake.sql("INSERT INTO t VALUES (2)").await;
+    lake.lose_catalog().await;
+    lake.objects("log").difference(&log).for_each(|entry| std::fs::remove_file(entry).unwrap());
+    let unnamed = lake.objects("meta").difference(&segments).next().unwrap().clone();
+    let text = std::fs::read_to_string(&unnamed).unwrap();
+    std::fs::write(&unnamed, text.replace(r#""features":[]"#, r#""features":["later"]"#)).unwrap();
+    let refusal = Lake::recover(&lake.location, lake.options.clone()).await.unwrap_err();
+    assert_names(&chain(&refusal), &[unnamed.to_str().unwrap(), "later"]);
+
+    std::fs::write(&unnamed, text).unwrap();
+    lake.recover().await;
+    assert_eq!(lake.sql("SELECT n FROM t").await, "1");
+}
+
+#[tokio::test]
 async fn a_copy_of_the_catalog_cannot_make_a_writer_commit_deleted_files() {
     let mut lake = TestLake::new().await;
     lake.sql("CREATE TABLE t (n BIGINT)").await;

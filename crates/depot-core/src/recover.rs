@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use depot_catalog::{Access, Catalog, CatalogError, LakeState, Txn};
 use depot_format::{
-    Attempt, Chain, Change, CommitId, DEFAULT_NAMESPACE, DataFile, Dataset, DatasetId, FileId, Folder, LakeId, LeaseId,
-    LogEntry, Namespace, ObjectKey, Record, Requirements, Scope, Segment, SegmentRef, Stamp, Token,
+    Attempt, Chain, Change, CommitId, DEFAULT_NAMESPACE, DataFile, Dataset, DatasetId, FileId, Folder, FormatError,
+    LakeId, LeaseId, LogEntry, Namespace, ObjectKey, Record, Requirements, Scope, Segment, SegmentRef, Stamp, Token,
 };
 use futures::TryStreamExt;
 
@@ -111,6 +111,7 @@ impl Lake {
         (state.epoch, state.published.sequence) = (last.epoch + 1, last.sequence);
         state.head = Stamp { commit: survey.last_commit, time: environment.now().max(last.head.time) };
         state.counters = survey.counters;
+        state.requirements = Requirements::of(&storage.get(&ObjectKey::log(last.sequence)).await?)?;
         Catalog::clear_leftovers(&place.catalog)?;
         let catalog = place.new_catalog()?;
         let mut txn = catalog.create(&state).await?;
@@ -221,7 +222,7 @@ async fn begin_epoch(
     (state.published, state.sealed) = (log::position(&entry), state.head.commit);
     txn.save_state(state);
     txn.flush().await?;
-    let (key, bytes) = (ObjectKey::log(sequence), entry.encode(&Requirements::default())?);
+    let (key, bytes) = (ObjectKey::log(sequence), entry.encode(&state.requirements)?);
     if !storage.put_if_absent(&key, &unleased_key(state, environment), bytes).await?
         && log::read(storage, sequence).await? != entry
     {
@@ -292,6 +293,9 @@ impl Survey {
             environment.progress("reading metadata", done, Some(segments.len()));
             let segment = match Segment::decode(&storage.get(key).await?) {
                 Ok(segment) => segment,
+                Err(error @ (FormatError::UnknownVersion(_) | FormatError::UnknownFeature(_))) => {
+                    return Err(storage.unreadable(key, error));
+                }
                 Err(error) if named.contains(key) => return Err(storage.unreadable(key, error)),
                 // A write that was cut short.
                 Err(_) => continue,

@@ -26,6 +26,11 @@ impl Default for Requirements {
 }
 
 impl Requirements {
+    /// Those in the envelope of a metadata object.
+    pub fn of(object: &[u8]) -> Result<Self, FormatError> {
+        Ok(serde_json::from_slice(object)?)
+    }
+
     /// Refuses, by name, a version or a feature that this release does not have.
     pub fn check(&self) -> Result<(), FormatError> {
         if self.format != FORMAT_VERSION {

@@ -83,7 +83,7 @@ fn encode<T: Serialize>(body: &T, requirements: &Requirements) -> Result<Vec<u8>
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
     // A later format may have another envelope, and must still be refused by name.
-    serde_json::from_slice::<Requirements>(bytes)?.check()?;
+    Requirements::of(bytes)?.check()?;
     let envelope: Envelope<'_> = serde_json::from_slice(bytes)?;
     if crc32(envelope.body.get().as_bytes()) != envelope.crc32 {
         return Err(FormatError::Checksum { start: 0, end: bytes.len() as u64 });
