@@ -1,6 +1,7 @@
 """The service as a boundary: what a request cannot reach or use up, and how it starts and stops."""
 
 import http.client
+import json
 import re
 import select
 import shutil
@@ -126,6 +127,25 @@ def test_the_files_of_an_upload_must_add_up(lake):
     assert upload(["a.csv", "a.csv"], [4, 4]).error == (400, "Invalid")
     upload(["*.csv", "in/b[1].csv"], [4, 4]).ok()
     assert lake.ann.rows("SELECT n FROM ann.parts ORDER BY n") == [(1,), (2,)]
+
+
+def test_an_upload_is_read_as_told(lake):
+    def upload(read):
+        return lake.ann.api(
+            "POST", "/datasets/ann.told/files", b'zip;said\n7;"a"\n', file="a.csv", read=json.dumps(read)
+        )
+
+    for wrong in [
+        {"types": [["zip", "NOTHING"]]},
+        {"types": "zip"},
+        {"separator": "ab"},
+        {"separator": '"'},
+        {"no_such_key": 1},
+        [],
+    ]:
+        assert upload(wrong).error == (400, "Invalid"), wrong
+    upload({"separator": ";", "quote": "", "types": [["zip", "VARCHAR"]]}).ok()
+    assert lake.ann.rows("SELECT zip, said FROM ann.told") == [("7", '"a"')]
 
 
 def test_the_size_of_a_body(lake):

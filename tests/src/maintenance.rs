@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use depot_core::{Maintainer, Strength, Upkeep};
+use depot_core::{Maintainer, Strength};
 
 use crate::commits::numbers;
 use crate::harness::{TestLake, assert_names, name};

@@ -203,6 +203,9 @@ async fn neither_an_export_nor_rejects_are_written_into_the_lake() {
     for path in [inside.as_str(), ""] {
         assert_names(&exported(&lake, "t", path, &inside).await.unwrap_err(), &["inside the lake"]);
     }
+    let catalog = lake.folder.path().join(&storage).with_file_name("catalog.sqlite");
+    let refusal = load_with(&lake, &files, |it| it.rejects = Some(catalog)).await.unwrap_err();
+    assert_names(&chain(&refusal), &["the lake's catalog"]);
     assert!(!lake.storage().join("new.csv").exists() && !lake.folder.path().join("a.csv").exists());
 }
 

@@ -63,19 +63,30 @@ impl Connection {
     }
 }
 
+impl Connection {
+    /// Boxed, or the compiler takes long to prove it `Send` in the trait's method.
+    fn record<'a>(
+        &'a mut self,
+        sql: &'a str,
+    ) -> futures::future::BoxFuture<'a, Result<DBOutput<DefaultColumnType>, BoxError>> {
+        Box::pin(async move {
+            match sql.strip_prefix('.') {
+                Some(line) => {
+                    self.command(&line.split(' ').collect::<Vec<_>>()).await.map(|()| DBOutput::StatementComplete(0))
+                }
+                None => self.statements(sql).await.map_err(|error| plain_error(&error)),
+            }
+        })
+    }
+}
+
 #[async_trait]
 impl AsyncDB for Connection {
     type Error = std::io::Error;
     type ColumnType = DefaultColumnType;
 
     async fn run(&mut self, sql: &str) -> std::io::Result<DBOutput<DefaultColumnType>> {
-        let outcome = match sql.strip_prefix('.') {
-            Some(line) => {
-                self.command(&line.split(' ').collect::<Vec<_>>()).await.map(|()| DBOutput::StatementComplete(0))
-            }
-            None => self.statements(sql).await.map_err(|error| plain_error(&error)),
-        };
-        outcome.map_err(|error| std::io::Error::other(chain(error.as_ref())))
+        self.record(sql).await.map_err(|error| std::io::Error::other(chain(error.as_ref())))
     }
 
     async fn shutdown(&mut self) {}

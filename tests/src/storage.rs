@@ -119,3 +119,14 @@ async fn a_write_that_storage_refuses_changes_nothing() {
     lake.reopen().await;
     assert_eq!((lake.states("t").await, store.count("data").await), ("1m".into(), 0));
 }
+
+#[tokio::test]
+async fn only_the_catalogs_own_files_are_refused_as_output() {
+    let lake = TestLake::new().await;
+    let is_refused = |name: &str| lake.lake.refuse_inside(&lake.folder.path().join(name)).is_err();
+    for own in ["catalog.sqlite", "catalog.sqlite-wal", "catalog.leases.sqlite-shm", "catalog.17.old", "storage/a.csv"]
+    {
+        assert!(is_refused(own), "{own}");
+    }
+    assert!(!is_refused("catalog.csv") && !is_refused("catalog.rejects.csv"));
+}

@@ -113,6 +113,8 @@ pub use options::{Event, Options};
 #[doc(hidden)]
 pub use outside::Cache;
 pub use owners::{AccessToken, AuditFilter, Charge, Right, Rights, Transfer, Usage};
+#[doc(hidden)]
+pub use place::real_path;
 pub use raw::{RawFile, RawFiles};
 pub use read::FileReader;
 pub use recover::Recovery;
@@ -121,7 +123,7 @@ pub use select::{At, DatasetVersion, Selector};
 pub use served::ServedFile;
 pub use snapshot::{Snapshot, SnapshotFile};
 #[doc(hidden)]
-pub use storage::connect as connect_bucket;
+pub use storage::{connect as connect_bucket, store_of};
 pub use transaction::{
     Alteration, Committed, DatasetChange, Definition, Delivery, Dependents, IfExists, RawWriter, RowFilter, Savepoint,
     SortKey, Transaction, Upserter,

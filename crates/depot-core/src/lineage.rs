@@ -30,7 +30,7 @@ pub struct Source {
 impl View {
     /// The files that may have given rows to a version, through all its inputs. Those of a table go back to when it was
     /// made or last replaced, as far as its versions have not been collected.
-    pub async fn origins(&self, version: &DatasetVersion) -> Result<Vec<Source>> {
+    pub async fn source_lineage(&self, version: &DatasetVersion) -> Result<Vec<Source>> {
         let upstream = self.upstream(version).await?.into_iter().map(|edge| edge.input).chain([version.clone()]);
         let leaves: BTreeMap<_, _> =
             upstream.filter(|it| it.version.transformation.is_none()).map(|it| (it.key(), it)).collect();

@@ -14,20 +14,26 @@ impl Lake {
     /// Refuses a place for output that is in the lake's storage, or is a file of its catalog, through links too.
     #[doc(hidden)]
     pub fn refuse_inside(&self, path: &Path) -> Result<()> {
-        let path = resolved(path);
-        if matches!(&self.shared.storage.root, Root::Folder(root) if path.starts_with(resolved(root))) {
+        let path = real_path(path);
+        if matches!(&self.shared.storage.root, Root::Folder(root) if path.starts_with(real_path(root))) {
             return Err(Cause::Refused("it is inside the lake's storage".into()).into());
         }
-        let is_beside = self.shared.place.folder.as_deref().is_some_and(|it| path.parent() == Some(&resolved(it)));
-        if is_beside && path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("catalog.")) {
+        let is_beside = self.shared.place.folder.as_deref().is_some_and(|it| path.parent() == Some(&real_path(it)));
+        if is_beside && path.file_name().is_some_and(|name| is_of_catalog(&name.to_string_lossy())) {
             return Err(Cause::Refused("it is a file of the lake's catalog".into()).into());
         }
         Ok(())
     }
 }
 
+/// The catalog, its leases, one that recovery has set aside, or a file that SQLite keeps beside those.
+fn is_of_catalog(name: &str) -> bool {
+    let kind = name.strip_prefix("catalog.").and_then(|it| it.split('-').next()?.rsplit('.').next());
+    matches!(kind, Some("sqlite" | "old"))
+}
+
 /// Where a path leads, though its last parts may not exist yet.
-fn resolved(path: &Path) -> PathBuf {
+pub fn real_path(path: &Path) -> PathBuf {
     let mut real = PathBuf::new();
     for part in std::path::absolute(path).as_deref().unwrap_or(path).components() {
         match part {

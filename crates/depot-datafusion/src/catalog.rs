@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
 use datafusion::common::plan_err;
 use datafusion::error::Result;
@@ -66,21 +65,10 @@ struct Namespace {
     name: String,
 }
 
-#[async_trait]
 impl SchemaProvider for Namespace {
     fn table_names(&self) -> Vec<String> {
         let names = ask(&self.scopes.lake, async |view| view.names().await);
         names.iter().filter(|name| name.namespace() == self.name).map(|name| name.name().to_owned()).collect()
-    }
-
-    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        let Ok(selector) = format!("{}.{name}", self.name).parse::<Selector>() else { return Ok(None) };
-        let scope = Arc::new(self.scopes.latest().await?);
-        let version = match scope.view.resolve(&selector).await {
-            Err(error) if error.kind() == ErrorKind::NotFound && !name.contains('@') => return Ok(None),
-            outcome => outcome.in_lake()?,
-        };
-        Ok(Some(Arc::new(LakeTable::following(self.scopes.clone(), &scope, selector, &version).await?)))
     }
 
     fn table_exist(&self, name: &str) -> bool {
@@ -96,6 +84,20 @@ impl SchemaProvider for Namespace {
 
     fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         plan_err!("cannot deregister {name} from a lake: use DROP TABLE in a Depot session")
+    }
+
+    forward!(Namespace: table);
+}
+
+impl Namespace {
+    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        let Ok(selector) = format!("{}.{name}", self.name).parse::<Selector>() else { return Ok(None) };
+        let scope = Arc::new(self.scopes.latest().await?);
+        let version = match scope.view.resolve(&selector).await {
+            Err(error) if error.kind() == ErrorKind::NotFound && !name.contains('@') => return Ok(None),
+            outcome => outcome.in_lake()?,
+        };
+        Ok(Some(Arc::new(LakeTable::following(self.scopes.clone(), &scope, selector, &version).await?)))
     }
 }
 

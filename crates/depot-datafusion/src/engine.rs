@@ -5,7 +5,6 @@
 
 use std::sync::{Arc, OnceLock};
 
-use async_trait::async_trait;
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
@@ -144,12 +143,15 @@ fn computed(schema: Schema, batches: SendableRecordBatchStream) -> Computed {
     Computed::new(Arc::new(schema), batches.map_err(|error| plain_error(&error)).boxed())
 }
 
-#[async_trait]
 impl Engine for SqlEngine {
     fn name(&self) -> String {
         format!("depot {} on datafusion {}", env!("CARGO_PKG_VERSION"), datafusion::DATAFUSION_VERSION)
     }
 
+    forward!(SqlEngine: compute, compute_to_store, refresh);
+}
+
+impl SqlEngine {
     async fn compute(&self, recipe: &Recipe) -> Result<Computed, BoxError> {
         self.run(&self.scope(recipe), recipe, true).await
     }

@@ -26,6 +26,9 @@
 
 #![warn(missing_docs)]
 
+#[macro_use]
+mod forward;
+
 mod adapter;
 mod blueprint;
 mod catalog;
@@ -91,4 +94,4 @@ pub use sql::depth::STACK_BYTES;
 #[doc(hidden)]
 pub use sql::split::Splitter;
 #[doc(hidden)]
-pub use statements::parse_columns;
+pub use statements::{parse_columns, parse_type};

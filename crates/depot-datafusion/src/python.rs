@@ -95,8 +95,7 @@ impl<'a> Checked<'a> {
                 is_ordered &= scope.view.transformation(id).await.in_lake()?.traits.ordered;
             }
             let schema = expected_schema(scope, &version).await?.filter(|_| version.dataset.kind != DatasetKind::Raw);
-            let columns =
-                schema.iter().flat_map(|it| &it.fields).map(|field| BoundColumn::new(field.clone(), true));
+            let columns = schema.iter().flat_map(|it| &it.fields).map(|field| BoundColumn::new(field.clone(), true));
             inputs.push(Input::new(name.clone(), version.dataset.id, columns.collect()));
         }
         let mut definition = Definition::python(&self.script.source, inputs, self.python.packages().clone());

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::datasource::sink::DataSink;
 use datafusion::error::{DataFusionError, Result};
@@ -29,12 +28,15 @@ impl DisplayAs for LakeSink {
     }
 }
 
-#[async_trait]
 impl DataSink for LakeSink {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
+    forward!(LakeSink: write_all);
+}
+
+impl LakeSink {
     async fn write_all(&self, data: SendableRecordBatchStream, _context: &Arc<TaskContext>) -> Result<u64> {
         let mut transaction = self.scope.view.begin().in_lake()?;
         if self.overwrite {

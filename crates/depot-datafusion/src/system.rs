@@ -180,7 +180,9 @@ async fn function(state: &SessionState, scope: &Arc<Scope>, call: &Call) -> Resu
             let edges = view.upstream(&version(selector(it)?).await?).await.in_lake()?;
             listings::column_lineage(&crate::provenance::column_edges(view, &edges).await?)?
         }
-        ("source_lineage", [it]) => listings::origins(&view.origins(&version(selector(it)?).await?).await.in_lake()?)?,
+        ("source_lineage", [it]) => {
+            listings::origins(&view.source_lineage(&version(selector(it)?).await?).await.in_lake()?)?
+        }
         _ => return Err(misuse()),
     })
 }

@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{not_impl_err, plan_err};
@@ -200,7 +199,6 @@ impl LakeTable {
     }
 }
 
-#[async_trait]
 impl TableProvider for LakeTable {
     fn schema(&self) -> SchemaRef {
         self.arrow.clone()
@@ -214,6 +212,10 @@ impl TableProvider for LakeTable {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 
+    forward!(LakeTable: scan, insert_into);
+}
+
+impl LakeTable {
     async fn scan(
         &self,
         state: &dyn Session,

@@ -9,7 +9,6 @@ use std::fs::File;
 use std::io::{BufReader, BufWriter};
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::SchemaRef;
@@ -181,12 +180,15 @@ pub(crate) async fn snapshot(scope: &Arc<Scope>, version: &DatasetVersion) -> Re
 #[derive(Debug)]
 struct Spooled(Arc<Scope>);
 
-#[async_trait]
 impl Engine for Spooled {
     fn name(&self) -> String {
         self.0.engine.name()
     }
 
+    forward!(Spooled: compute);
+}
+
+impl Spooled {
     async fn compute(&self, recipe: &Recipe) -> Result<Computed, BoxError> {
         let (schema, batches) = open(&self.0, &recipe.version).await?;
         Ok(Computed::new(schema, futures::stream::iter(batches).map_err(BoxError::from).boxed()))

@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
@@ -128,7 +127,6 @@ impl Zip {
     }
 }
 
-#[async_trait]
 impl TableProvider for Zip {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
@@ -138,6 +136,10 @@ impl TableProvider for Zip {
         TableType::Base
     }
 
+    forward!(Zip: scan);
+}
+
+impl Zip {
     async fn scan(
         &self,
         state: &dyn Session,

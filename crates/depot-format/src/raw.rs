@@ -31,12 +31,12 @@ pub struct Raw {
 }
 
 impl Raw {
-    #[doc(hidden)]
+    /// Files in a format that is read as rows with these columns.
     pub fn table(format: impl Into<String>, columns: Vec<Field>) -> Self {
         Self { format: format.into(), is_table: true, columns }
     }
 
-    #[doc(hidden)]
+    /// Files in a format that is not read as rows.
     pub fn bytes(format: impl Into<String>) -> Self {
         let columns = [0, 1, 5].map(|place| Field::new(FieldId(0), STORED[place].0, STORED[place].1.clone(), true));
         Self { format: format.into(), is_table: false, columns: columns.into() }

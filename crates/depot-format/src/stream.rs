@@ -120,7 +120,6 @@ impl Window {
         Duration::from_millis(self.millis)
     }
 }
-
 impl fmt::Display for Window {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} messages, {} or {}", self.messages, format_size(self.bytes), format_duration(self.time()))

@@ -47,7 +47,7 @@ pub fn millis(duration: Duration) -> u64 {
 /// Writes a duration in the largest unit, up to days, that keeps it whole.
 pub fn format_duration(duration: Duration) -> String {
     let millis = millis(duration);
-    match TIME[1..].iter().find(|(_, factor)| millis >= *factor && millis % factor == 0) {
+    match TIME[1..].iter().find(|(_, factor)| millis >= *factor && millis.is_multiple_of(*factor)) {
         Some((unit, factor)) => format!("{}{unit}", millis / factor),
         None => "0s".to_owned(),
     }

@@ -29,7 +29,6 @@ mod survey;
 mod target;
 mod text;
 mod translate;
-mod type_names;
 mod typed;
 mod values;
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use depot_core::Lake;
+use depot_core::store_of;
 use url::Url;
 
 use crate::Result;
@@ -15,16 +16,6 @@ pub enum Location {
     Local(PathBuf),
     /// The URL of an object or a prefix.
     Bucket(Url),
-}
-
-/// The kind of store that a URL's scheme stands for.
-fn store_of(scheme: &str) -> Option<&'static str> {
-    match scheme.to_ascii_lowercase().as_str() {
-        "s3" | "s3a" => Some("s3"),
-        "gs" => Some("gs"),
-        "az" | "azure" | "abfs" | "abfss" => Some("az"),
-        _ => None,
-    }
 }
 
 /// Whether what follows a `?` starts as `name=value`, and so is hardly the rest of a pattern.

@@ -29,7 +29,7 @@ pub enum DecimalMark {
 
 /// How to read files. Whatever is absent is worked out from them.
 ///
-/// For serde, `format` is `input_format`, the separator and the quote are text, and a type is its name in SQL.
+/// For serde, `format` is `input_format`, the separator and the quote are text, and `types` is left out.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -62,7 +62,7 @@ pub struct ReadOptions {
     /// The keys above the records of a JSON document, joined by points. `.` is the document itself.
     pub records: Option<String>,
     /// The types of some columns, by their names after `renames`.
-    #[serde(with = "types")]
+    #[serde(skip)]
     pub types: Vec<(String, Type)>,
     /// A name in the files, and the one that it stands for.
     pub renames: Vec<(String, String)>,
@@ -108,28 +108,6 @@ mod quote {
             Some("") => Some(None),
             Some(text) => Some(Some(super::separator::byte::<D::Error>(text)?)),
         })
-    }
-}
-
-/// Pairs of a column and the name of its type in SQL.
-mod types {
-    use depot_core::Type;
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    use crate::error::shown;
-    use crate::type_names::{name, parse};
-
-    pub fn serialize<S: Serializer>(types: &[(String, Type)], to: S) -> Result<S::Ok, S::Error> {
-        to.collect_seq(types.iter().map(|(column, kind)| (column, name(kind))))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(String, Type)>, D::Error> {
-        let typed = |(column, text): (String, String)| match parse(&text) {
-            Some(kind) => Ok((column, kind)),
-            None => Err(D::Error::custom(format!("{} is no type; write one such as VARCHAR", shown(&text)))),
-        };
-        Vec::<(String, String)>::deserialize(from)?.into_iter().map(typed).collect()
     }
 }
 
@@ -190,7 +168,8 @@ impl ReadOptions {
         stored
     }
 
-    /// The options with which a raw file was taken.
+    /// The options with which a raw file was taken. The rest is guessed at each read, so a change to a guess must not
+    /// reach the files that are stored already.
     pub(crate) fn of_raw(stored: &BTreeMap<String, String>) -> Self {
         let text = |flag: &str| stored.get(flag).cloned();
         let firm = |flag: &str| text(flag).filter(|_| stored.get("given").is_some_and(|flags| flags.contains(flag)));

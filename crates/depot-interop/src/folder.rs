@@ -35,20 +35,13 @@ pub(crate) struct Place {
     pub url: Url,
 }
 
-/// Resolves links and `..` in as much of a path as exists.
-fn real_path(path: &std::path::Path) -> std::io::Result<std::path::PathBuf> {
-    let path = std::path::absolute(path)?;
-    let found = path.ancestors().find_map(|known| Some((known.canonicalize().ok()?, path.strip_prefix(known).ok()?)));
-    Ok(found.map_or_else(|| path.clone(), |(real, rest)| real.components().chain(rest.components()).collect()))
-}
-
 impl Place {
     pub fn open(text: &str) -> Result<Self> {
         // The text is not repeated, because it may hold a secret.
         let location = Location::parse(std::path::Path::new(text), false).reading("that URL")?;
         let (store, url): (Arc<dyn ObjectStore>, Url) = match location {
             Location::Local(path) => {
-                let url = Url::from_file_path(real_path(&path).reading(text)?);
+                let url = Url::from_file_path(depot_core::real_path(&path));
                 (Arc::new(LocalFileSystem::new()), url.map_err(|()| "it is no usable path").reading(text)?)
             }
             Location::Bucket(url) => (depot_core::connect_bucket(&url.join("/").reading(text)?, &[])?, url),

@@ -36,7 +36,7 @@ pub struct StreamSettings {
     /// A window closes at this many messages.
     pub window_messages: Option<u64>,
     /// A window closes at this many bytes, which are at most 1GB.
-    pub window_bytes: Option<u64>,
+    pub window_size: Option<u64>,
     /// A window closes this long after its first message, which is at most a day.
     pub window_time: Option<Duration>,
     /// How long a row stays after the time of its message. `Some(None)` is for ever.
@@ -44,7 +44,7 @@ pub struct StreamSettings {
     /// It is made if it does not exist. The default is the stream's name and `_dead_letters`.
     pub dead_letters: Option<DatasetName>,
     /// Pass over a key that is no column, and make no dead letter of its message.
-    pub ignore_unknown: Option<bool>,
+    pub ignore_unknown_keys: Option<bool>,
     /// Consume nothing, and refuse pushes.
     pub paused: Option<bool>,
 }
@@ -53,7 +53,7 @@ impl StreamSettings {
     fn apply(&self, stream: &mut Stream) -> Result<()> {
         let window = &mut stream.window;
         window.messages = self.window_messages.unwrap_or(window.messages);
-        window.bytes = self.window_bytes.unwrap_or(window.bytes);
+        window.bytes = self.window_size.unwrap_or(window.bytes);
         window.millis = self.window_time.map_or(window.millis, millis);
         if window.messages == 0 || !(1..=LARGEST_WINDOW).contains(&window.bytes) || window.time() > LONGEST_WINDOW {
             return Err("a window takes at least one message and one byte, and at most 1GB and one day".into());
@@ -63,7 +63,7 @@ impl StreamSettings {
         if stream.retain_millis == Some(0) {
             return Err("a stream must retain its rows for longer than 0s".into());
         }
-        stream.ignores_unknown = self.ignore_unknown.unwrap_or(stream.ignores_unknown);
+        stream.ignores_unknown = self.ignore_unknown_keys.unwrap_or(stream.ignores_unknown);
         stream.paused = self.paused.unwrap_or(stream.paused);
         let Some(topic) = &mut stream.topic else {
             let is_plain =

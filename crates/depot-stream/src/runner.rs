@@ -132,15 +132,12 @@ async fn expire(lake: &Lake, dataset: &Dataset) -> Result<()> {
     let dead_letters = lake.view().await?.dataset_with_id(stream.dead_letters).await?;
     let mut session = Session::new(lake);
     session.set_commit_options(depot_datafusion::CommitOptions::new(Some("past the stream's retention".into()), None));
-    for name in dead_letters
-        .iter()
-        .filter(|it| it.owner == dataset.owner)
-        .chain([dataset])
-        .map(|it| &it.name)
-        .filter(|_| limit > 0)
-    {
+    // The stream is first, so that its rows expire even if the other table has lost its time.
+    let tables = [dataset].into_iter().chain(dead_letters.iter().filter(|it| it.owner == dataset.owner));
+    for table in tables.filter(|_| limit > 0) {
         let time = format!("arrow_cast({limit}, 'Timestamp(Microsecond, Some(\"UTC\"))')");
-        let statement = format!("DELETE FROM {} WHERE _time < {time}", name.quoted());
+        let statement =
+            format!("DELETE FROM {} WHERE {} < {time}", table.name.quoted(), depot_core::Stream::TIME_COLUMN);
         session.sql(&statement).await.map_err(|error| plain_error(&error))?;
     }
     Ok(())

@@ -101,6 +101,7 @@ async fn meaning_comes_before_an_overlap_by_chance() {
     )
     .await;
     assert!(lake.sql(found).await.contains("ware article NULL"));
-    let graph = "SELECT other_dataset, pairs FROM related_graph(datasets => true, min_affinity => 1, min_joinability => 0.9)";
+    let graph =
+        "SELECT other_dataset, pairs FROM related_graph(datasets => true, min_affinity => 1, min_joinability => 0.9)";
     assert!(["main.lifts 1", "main.orders 1"].contains(&lake.sql(graph).await.as_str()));
 }

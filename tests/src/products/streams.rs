@@ -70,10 +70,10 @@ on_both_catalogs! {
         let (a, b) = tokio::join!(send(r#"[{"id": 1}, 7]"#), send("{\n\"id\": 2\n}"));
         assert_eq!((a.version, a.taken.dead_letters, b.taken.dead_letters), (b.version, 1, 0));
         let mut settings = StreamSettings::default();
-        settings.window_bytes = Some(5);
+        settings.window_size = Some(5);
         depot_stream::alter(&handle, &name("s"), &settings).await.unwrap();
         send(r#"{"id": 3}"#).await;
-        (settings.window_bytes, settings.window_time) = (Some(1 << 20), Some(Duration::from_millis(20)));
+        (settings.window_size, settings.window_time) = (Some(1 << 20), Some(Duration::from_millis(20)));
         depot_stream::alter(&handle, &name("s"), &settings).await.unwrap();
         send(r#"{"id": 4}"#).await;
         assert_eq!([lake.states("s").await, lake.states("d").await], ["1m 2m 3m 4m", "1a 2a 3a 4a"]);
@@ -156,6 +156,18 @@ async fn retention_deletes_old_rows_and_then_their_versions() {
 }
 
 #[tokio::test]
+async fn rows_expire_though_the_dead_letters_cannot() {
+    let (mut lake, hour) = (TestLake::new().await, Duration::from_secs(3600));
+    create(&lake.lake, "id INT", |it| it.expire_after = Some(Some(hour))).await.unwrap();
+    push(&lake.lake, "{\"id\": 1}").await.unwrap();
+    lake.sql("ALTER TABLE s_dead_letters DROP COLUMN _time").await;
+    lake.advance(2 * hour);
+    let outcomes = StreamRunner::new(&lake.lake, &[]).await.unwrap().catch_up().await.unwrap();
+    assert!(outcomes.into_iter().any(|(_, outcome)| outcome.is_err()));
+    assert_eq!(lake.sql("SELECT count(*) FROM s").await, "0");
+}
+
+#[tokio::test]
 async fn expiry_reaches_new_dead_letters_and_takes_back_only_its_own_retention() {
     let (lake, hour) = (TestLake::new().await, Duration::from_secs(3600));
     create(&lake.lake, "id INT", |it| it.expire_after = Some(Some(hour))).await.unwrap();
@@ -200,6 +212,8 @@ async fn a_writer_may_push_and_do_no_more() {
     pause.paused = Some(true);
     assert!(depot_stream::alter(&ann, &name("s"), &pause).await.is_err());
     assert!(depot_datafusion::Session::new(&ann).sql(DEAD).await.is_err());
+    lake.sql("ALTER TABLE s_dead_letters DROP COLUMN reason").await;
+    assert_names(&push(&ann, "{}\nbad").await.unwrap_err(), &["has lost its column reason", "--dead-letters"]);
     lake.sql("DROP TABLE s_dead_letters").await;
     assert_names(&push(&ann, "{}\nbad").await.unwrap_err(), &["--dead-letters"]);
     depot_stream::alter(&lake.lake, &name("s"), &pause).await.unwrap();

@@ -89,7 +89,7 @@ async fn what_could_differ_between_reads_is_not_virtual() {
     lake.advance(std::time::Duration::from_secs(5));
     assert_eq!(lake.sql("SELECT * FROM stamped").await, first);
     let upkeep = |it: &mut depot_core::Upkeep| it.set_max_staleness(Some(std::time::Duration::ZERO));
-assert_names(&chain(&lake.lake.set_upkeep(&name("stamped"), upkeep).await.unwrap_err()), &["schedule"]);
+    assert_names(&chain(&lake.lake.set_upkeep(&name("stamped"), upkeep).await.unwrap_err()), &["schedule"]);
 }
 
 #[tokio::test]

@@ -106,7 +106,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
     let mut sink = match (args.brokers.zip(args.topic), app.global.format) {
         (Some((brokers, topic)), _) => {
             let mut topic = Topic::new(brokers, topic);
-topic.settings.extend(args.kafka);
+            topic.settings.extend(args.kafka);
             Sink::Kafka(KafkaSink::new(topic, &name.to_string())?)
         }
         (None, Format::Table) => Sink::Tables,

@@ -60,7 +60,8 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
         _ => Mode::Create,
     };
     options.raw_format = args.reading.input_format.clone();
-    options.read = args.reading.options(app).await?;
+    let types = args.reading.types.clone();
+    options.read = args.reading.options()?;
     if let Some(unknown) = options.raw_format.as_ref().filter(|_| options.read.format.is_none() && !args.raw) {
         let hint = "the formats are csv, tsv, json, jsonl, parquet, arrow, avro, xlsx and lines";
         return Err(Failure::invalid(format!("{unknown:?} is no format of rows")).with_hint(hint).into());
@@ -70,7 +71,7 @@ pub async fn run(app: &App, args: Args) -> Result<()> {
     (options.message, options.idempotency_key) = (args.commit.message, args.commit.idempotency_key);
     options.on_progress = Some(Arc::new(move |it| progress.bytes(it.phase, it.bytes, it.total)));
     if app.is_remote() {
-        return super::upload::run(app, &name, &args.files, options).await;
+        return super::upload::run(app, &name, &args.files, options, &types).await;
     }
     let done = depot_ingest::ingest(app.lake().await?, &args.files, &name, &options).await?;
     app.show(Reply::Done(api::ingested(app.lake().await?, &name, &options, done).await?)).await

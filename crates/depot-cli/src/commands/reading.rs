@@ -1,13 +1,8 @@
 //! The flags of `depot ingest` that say how files are read.
 
-use depot_core::{Field, Type};
-use depot_datafusion::CommitOptions;
 use depot_ingest::{DecimalMark, ReadOptions};
-use depot_server::api::{Failure, Reply};
 
-use crate::app::App;
 use crate::report::Result;
-use crate::statements::Statements;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "In place of a guess")]
@@ -50,7 +45,7 @@ pub struct ReadingArgs {
     records: Option<String>,
     /// The SQL type of a column; may be repeated
     #[arg(long = "type", value_name = "COLUMN=TYPE", value_parser = pair)]
-    types: Vec<(String, String)>,
+    pub types: Vec<(String, String)>,
     /// The table's name for a column of the files; may be repeated
     #[arg(long, value_name = "THEIRS=OURS", value_parser = pair)]
     rename: Vec<(String, String)>,
@@ -82,26 +77,11 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     parts.map(|(left, right)| (left.to_owned(), right.to_owned())).ok_or("expected = between two parts")
 }
 
-async fn sql_type(app: &App, text: &str) -> Result<Type> {
-    match Statements::new(app, CommitOptions::default()).await?.execute(&format!("SELECT CAST(NULL AS {text})")).await {
-        Err(error) if Failure::of(error.as_ref()).kind != "Invalid" => Err(error),
-        Ok(Reply::Rows(rows)) if rows.schema().fields().len() == 1 => {
-            Ok(Field::from_arrow(rows.schema().field(0))?.kind)
-        }
-        _ => Err(Failure::invalid(format!("{text:?} is no type"))
-            .with_hint("write one such as VARCHAR or DECIMAL(12, 2)")
-            .into()),
-    }
-}
-
 impl ReadingArgs {
-    pub async fn options(self, app: &App) -> Result<ReadOptions> {
+    pub fn options(self) -> Result<ReadOptions> {
         let mut options = ReadOptions::default();
         for (column, kind) in self.types {
-            options.types.push((column, sql_type(app, &kind).await?));
-        }
-        if self.separator.is_some_and(|separator| separator == self.quote.unwrap_or(b'"')) {
-            return Err(Failure::invalid("the separator cannot be the quote").into());
+            options.types.push((column, depot_datafusion::parse_type(&kind)?));
         }
         options.format = self.input_format.as_deref().and_then(depot_ingest::Format::named);
         (options.encoding, options.separator) = (self.encoding, self.separator);

@@ -13,7 +13,13 @@ use crate::report::{Failure, Result};
 
 const CHUNK: usize = 256 << 10;
 
-pub(super) async fn run(app: &App, name: &DatasetName, files: &[PathBuf], options: IngestOptions) -> Result<()> {
+pub(super) async fn run(
+    app: &App,
+    name: &DatasetName,
+    files: &[PathBuf],
+    options: IngestOptions,
+    types: &[(String, String)],
+) -> Result<()> {
     if options.rejects.is_some() {
         return Err(Failure::invalid("a service does not set bad rows aside")
             .with_hint("correct them, and leave out --rejects")
@@ -40,10 +46,12 @@ pub(super) async fn run(app: &App, name: &DatasetName, files: &[PathBuf], option
         Mode::Replace => "replace",
         _ => "create",
     };
+    let mut read = json!(options.read);
+    read["types"] = json!(types);
     let fields = json!({
         "name": name, "file": names, "size": sizes.iter().map(u64::to_string).collect::<Vec<_>>(), "mode": mode,
         "key": options.key, "delete_missing": options.delete_missing, "evolve": options.evolve, "raw": options.raw,
-        "raw_format": options.raw_format, "dry_run": options.dry_run, "read": options.read, "message": options.message,
+        "raw_format": options.raw_format, "dry_run": options.dry_run, "read": read, "message": options.message,
         "idempotency_key": options.idempotency_key,
     });
     let (progress, total, mut sent) = (app.progress.clone(), sizes.iter().sum(), 0);

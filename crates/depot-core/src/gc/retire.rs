@@ -53,7 +53,13 @@ impl Survey {
     }
 
     /// With `roots`, it has only those datasets and what is downstream of them, which is all that can hold them.
-    async fn of(txn: &mut Txn, state: &LakeState, now: Timestamp, detail: Detail, roots: Option<HashSet<DatasetId>>) -> Result<Self> {
+    async fn of(
+        txn: &mut Txn,
+        state: &LakeState,
+        now: Timestamp,
+        detail: Detail,
+        roots: Option<HashSet<DatasetId>>,
+    ) -> Result<Self> {
         let (mut graph, mut datasets) = (Graph::default(), HashMap::new());
         let mut pins = HashMap::<_, Vec<_>>::new();
         txn.pins().await?.into_iter().for_each(|pin| pins.entry(pin.dataset).or_default().push(pin));
@@ -69,8 +75,12 @@ impl Survey {
             definitions.insert(dataset.id, txn.transformations_of(dataset.id).await?);
         }
         if let Some(mut reached) = roots {
-            let reads = |all: &[Transformation], reached: &HashSet<_>| all.iter().flat_map(|it| &it.inputs).any(|it| reached.contains(&it.dataset));
-            while definitions.iter().fold(false, |grew, (id, all)| grew | (reads(all, &reached) && reached.insert(*id))) {}
+            let reads = |all: &[Transformation], reached: &HashSet<_>| {
+                all.iter().flat_map(|it| &it.inputs).any(|it| reached.contains(&it.dataset))
+            };
+            while definitions.iter().fold(false, |grew, (id, all)| grew | (reads(all, &reached) && reached.insert(*id)))
+            {
+            }
             all.retain(|it| reached.contains(&it.id));
         }
         let is_brief = detail == Detail::WhatMayGo && graph.branches.is_empty();

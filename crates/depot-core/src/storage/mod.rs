@@ -18,8 +18,8 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
 pub(crate) use folder::make_folder;
-pub use root::connect;
 pub(crate) use root::{Root, absolute};
+pub use root::{connect, store_of};
 pub(crate) use upload::Upload;
 
 use crate::error::Cause;

@@ -29,6 +29,16 @@ pub(crate) fn absolute(path: &str) -> Result<PathBuf> {
     Ok(std::path::absolute(path).map_err(|error| invalid(error.to_string()))?.components().collect())
 }
 
+/// The kind of store that a URL's scheme stands for.
+pub fn store_of(scheme: &str) -> Option<&'static str> {
+    match scheme.to_ascii_lowercase().as_str() {
+        "s3" | "s3a" => Some("s3"),
+        "gs" => Some("gs"),
+        "az" | "azure" | "abfs" | "abfss" => Some("az"),
+        _ => None,
+    }
+}
+
 impl Root {
     pub fn parse(text: &str) -> Result<Self> {
         if !text.contains("://") {
@@ -44,7 +54,7 @@ impl Root {
         }
         match url.scheme() {
             "file" => Ok(Self::Folder(url.to_file_path().map_err(|()| invalid("write file:///absolute/path"))?)),
-            "s3" | "s3a" | "gs" | "az" | "azure" | "abfs" | "abfss" if url.has_host() => Ok(Self::Bucket(url)),
+            scheme if store_of(scheme).is_some() && url.has_host() => Ok(Self::Bucket(url)),
             _ => Err(invalid("expected a folder, s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH").into()),
         }
     }

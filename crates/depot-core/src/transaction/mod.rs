@@ -71,6 +71,7 @@ pub struct Savepoint {
 
 /// What to do when derived datasets use what is being dropped.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Dependents {
     /// Fail, and change nothing.
     #[default]

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -127,7 +126,6 @@ pub(super) fn in_order(plan: LogicalPlan, rows: &Rows) -> Result<LogicalPlan> {
 #[derive(Debug)]
 struct InOrder(Arc<LakeTable>, Snapshot);
 
-#[async_trait]
 impl TableProvider for InOrder {
     fn schema(&self) -> SchemaRef {
         self.0.schema()
@@ -137,6 +135,10 @@ impl TableProvider for InOrder {
         TableType::Base
     }
 
+    forward!(InOrder: scan);
+}
+
+impl InOrder {
     async fn scan(
         &self,
         _state: &dyn Session,

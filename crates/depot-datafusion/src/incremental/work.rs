@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::{CastOptions, cast_with_options, concat_batches};
 use datafusion::arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
@@ -43,7 +42,6 @@ pub(super) struct Work {
 #[derive(Debug)]
 struct Files(Arc<Scope>, Snapshot, SchemaRef);
 
-#[async_trait]
 impl TableProvider for Files {
     fn schema(&self) -> SchemaRef {
         self.2.clone()
@@ -57,6 +55,10 @@ impl TableProvider for Files {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 
+    forward!(Files: scan);
+}
+
+impl Files {
     async fn scan(
         &self,
         state: &dyn Session,

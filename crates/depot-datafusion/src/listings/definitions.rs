@@ -24,7 +24,7 @@ pub struct Details {
     /// For a raw dataset, the format of its files.
     pub format: Option<String>,
     /// What its blueprint was forked from, if the user may see that.
-    pub(super) origin: Option<String>,
+    pub origin: Option<String>,
 }
 
 /// What a blueprint was forked from, unless that names no dataset that the user may see.

@@ -77,6 +77,14 @@ pub fn parse_columns(text: &str) -> Result<(Vec<Field>, Vec<Alteration>)> {
     }
 }
 
+/// A type as a column of `CREATE TABLE` has it.
+pub fn parse_type(text: &str) -> Result<depot_core::Type> {
+    match parse_columns(&format!("c {text}")).as_ref().map(|(fields, rules)| (&fields[..], rules.is_empty())) {
+        Ok(([field], true)) if field.nullable && field.write_default.is_none() => Ok(field.kind.clone()),
+        _ => plan_err!("{text:?} is no type; write one such as VARCHAR or DECIMAL(12, 2)"),
+    }
+}
+
 pub(super) async fn table(
     environment: &Environment<'_>,
     transaction: &mut Transaction,

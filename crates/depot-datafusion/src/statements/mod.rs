@@ -21,7 +21,7 @@ use datafusion::sql::sqlparser::ast::{self, Statement};
 use depot_core::{DatasetName, Dependents, IfExists, Transaction};
 use futures::StreamExt;
 
-pub use self::create::parse_columns;
+pub use self::create::{parse_columns, parse_type};
 use crate::error::InLake;
 use crate::python::Checked;
 use crate::scope::Scope;

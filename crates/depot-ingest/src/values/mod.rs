@@ -70,6 +70,9 @@ const BOOLEANS: [[&str; 2]; 8] = [
 
 impl Rules {
     pub fn of(options: &ReadOptions, is_tolerant: bool) -> Result<Self> {
+        if options.separator.is_some() && options.separator == options.quote.unwrap_or(Some(b'"')) {
+            return Err("the separator cannot be the quote".into());
+        }
         let dates = match (&options.date_format, options.recalled("date-format")) {
             (Some(given), _) => given.parse()?,
             (None, earlier) => DateFormat { order: None, ..earlier.and_then(|it| it.parse().ok()).unwrap_or_default() },

@@ -14,7 +14,7 @@ use delta_kernel::scan::Scan;
 use delta_kernel::scan::state::{DvInfo, ScanFile, transform_to_logical};
 use delta_kernel::{Engine, Snapshot};
 use deltalake::logstore::LogStoreRef;
-use depot_core::{BoxError, DatasetName, Dependents, IfExists, Lake, RowPlace, Schema, Transaction, Upkeep};
+use depot_core::{BoxError, DatasetName, Dependents, IfExists, Lake, RowPlace, Schema, Transaction};
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;

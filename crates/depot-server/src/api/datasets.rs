@@ -46,7 +46,7 @@ pub(super) async fn sources(call: Call) -> Result<Reply> {
 pub(super) async fn lineage(call: Call) -> Result<Reply> {
     let (view, root) = call.version().await?;
     if call.flag("sources") {
-        return Reply::listing(listings::origins(&view.origins(&root).await?)?);
+        return Reply::listing(listings::origins(&view.source_lineage(&root).await?)?);
     }
     let edges = if call.flag("downstream") { view.downstream(&root).await? } else { view.upstream(&root).await? };
     match call.flag("columns") {

@@ -4,8 +4,9 @@ use std::path::{Component, Path};
 
 use depot_core::{DatasetName, Lake};
 use depot_datafusion::listings::Columns;
-use depot_ingest::{ExportOptions, IngestOptions, Ingested, Mode};
+use depot_ingest::{ExportOptions, IngestOptions, Ingested, Mode, ReadOptions};
 use futures::{StreamExt, TryStreamExt};
+use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio_util::io::ReaderStream;
 
@@ -28,6 +29,15 @@ fn without_folder(error: &(dyn std::error::Error + 'static), folder: &Path) -> F
     Failure::of(error).hiding(&format!("{}/", folder.display()), "")
 }
 
+fn read_options(mut given: Value) -> Result<ReadOptions> {
+    let types = given.as_object_mut().and_then(|it| it.remove("types")).map(serde_json::from_value).transpose()?;
+    let mut options: ReadOptions = serde_json::from_value(given)?;
+    for (column, kind) in types.unwrap_or(Vec::<(String, String)>::new()) {
+        options.types.push((column, depot_datafusion::parse_type(&kind)?));
+    }
+    Ok(options)
+}
+
 pub(super) async fn upload(mut call: Call) -> Result<Reply> {
     let (served, name, files, mut options) =
         (call.served()?, call.name()?, call.list("file"), IngestOptions::default());
@@ -44,7 +54,7 @@ pub(super) async fn upload(mut call: Call) -> Result<Reply> {
     (options.delete_missing, options.evolve) = (call.flag("delete_missing"), call.flag("evolve"));
     (options.raw, options.dry_run, options.relative_names) = (call.flag("raw"), call.flag("dry_run"), true);
     options.raw_format = call.maybe("raw_format").map(str::to_owned);
-    options.read = call.fields.remove("read").map(serde_json::from_value).transpose()?.unwrap_or_default();
+    options.read = call.fields.remove("read").map(read_options).transpose()?.unwrap_or_default();
     if options.read.max_expansion.is_some() && !call.lake.is_operator() {
         return Err(Failure::new("Forbidden", "only the operator may let a file decompress further").into());
     }

@@ -38,7 +38,7 @@ pub(super) async fn run(call: Call) -> Result<Reply> {
     let pins: Vec<Pin> = view.pins().await?.into_iter().map(|(_, pin)| pin).collect();
     let versions = edges.iter().flat_map(|edge| [&edge.dataset, &edge.input]).chain([&root]);
     let nodes: BTreeMap<_, _> = versions.map(|it| (it.key(), it)).collect();
-let held = view.held(nodes.keys().map(|(dataset, _)| *dataset).collect()).await?;
+    let held = view.held(nodes.keys().map(|(dataset, _)| *dataset).collect()).await?;
 
     let id = |it: &DatasetVersion| format!("{}@{}", it.dataset.id, it.version.number);
     let edge = |it: &depot_core::Edge| {

@@ -25,10 +25,7 @@ pub(super) async fn run(call: Call) -> Result<Reply> {
         Content::Announced => format!("{}, announced", it.number),
         Content::Failed(reason) => format!("{}, failed: {reason}", it.number),
     });
-    let origin = match transformation.and_then(|it| it.blueprint.as_ref()) {
-        Some(record) => listings::visible_origin(&view, record).await?,
-        None => None,
-    };
+    let origin = details.origin.clone();
     let lines = [
         ("Dataset", Some(format!("{} ({})", dataset.name, dataset.kind_word()))),
         ("Comment", dataset.comment.clone()),

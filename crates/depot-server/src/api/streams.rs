@@ -52,12 +52,13 @@ fn settings(call: &Call) -> Result<StreamSettings> {
     }
     let mut settings = StreamSettings::default();
     (settings.brokers, settings.topic, settings.kafka) = (given.brokers, given.topic, given.kafka);
-    (settings.ignore_unknown, settings.paused) = (given.unknown_keys.map(|it| it == UnknownKeys::Ignore), given.paused);
+    (settings.ignore_unknown_keys, settings.paused) =
+        (given.unknown_keys.map(|it| it == UnknownKeys::Ignore), given.paused);
     (settings.columns, settings.window_messages) = (call.maybe("columns").map(str::to_owned), given.window_messages);
     settings.start = given.start.as_deref().map(str::parse).transpose()?;
     settings.message_format = given.message_format.as_deref().map(str::parse).transpose()?;
     settings.dead_letters = given.dead_letters.as_deref().map(str::parse).transpose()?;
-    settings.window_bytes = given.window_size.as_deref().map(parse_size).transpose()?;
+    settings.window_size = given.window_size.as_deref().map(parse_size).transpose()?;
     settings.window_time = given.window_time.as_deref().map(parse_duration).transpose()?;
     settings.expire_after =
         given.expire_after.map(|it| (it != "all").then(|| parse_duration(&it)).transpose()).transpose()?;

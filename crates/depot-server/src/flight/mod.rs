@@ -20,6 +20,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::EmptyRecordBatchStream;
 use depot_core::Lake;
 use depot_datafusion::{CommitOptions, Output, Splitter};
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Code, Request, Response, Status};
@@ -95,13 +96,38 @@ impl Flight {
     }
 
     /// Also gives the transaction that is open afterwards.
-    async fn execute(self, lake: Lake, command: commands::CommandStatementQuery) -> Result<(Output, Option<String>)> {
-        let transaction = command.transaction_id.as_deref().map(String::from_utf8_lossy);
-        let (text, standing) = (command.query.as_str(), Standing::new());
-        let statements =
-            Statements { text, transaction: transaction.as_deref(), options: CommitOptions::default(), given: None };
-        let output = self.0.execute(&lake, statements, &standing).await?;
-        Ok((output, standing.into_inner().flatten()))
+    ///
+    /// This and the next two are boxed, or the compiler spends a minute proving them `Send` in the trait's methods.
+    fn execute(
+        self,
+        lake: Lake,
+        command: commands::CommandStatementQuery,
+    ) -> BoxFuture<'static, Result<(Output, Option<String>)>> {
+        Box::pin(async move {
+            let transaction = command.transaction_id.as_deref().map(String::from_utf8_lossy);
+            let (text, standing) = (command.query.as_str(), Standing::new());
+            let statements = Statements {
+                text,
+                transaction: transaction.as_deref(),
+                options: CommitOptions::default(),
+                given: None,
+            };
+            let output = self.0.execute(&lake, statements, &standing).await?;
+            Ok((output, standing.into_inner().flatten()))
+        })
+    }
+
+    fn ingest(
+        &self,
+        lake: &Lake,
+        command: commands::CommandStatementIngest,
+        data: PeekableFlightDataStream,
+    ) -> BoxFuture<'static, Result<i64>> {
+        Box::pin(ingest::run(self.0.clone(), lake.clone(), command, data))
+    }
+
+    fn listing(lake: &Lake, command: Command) -> BoxFuture<'static, Result<SendableRecordBatchStream>> {
+        Box::pin(listings::rows(lake.clone(), command))
     }
 
     /// Runs a client's own SQL, which cannot begin or end a transaction, since its later statements would not know.
@@ -155,12 +181,12 @@ impl Flight {
 
     async fn list_info(&self, request: &Request<FlightDescriptor>, command: Command) -> Answer<FlightInfo> {
         let (lake, ticket) = (lake_of(request)?, command.clone().into_any());
-        info(request, &self.limited(&lake, listings::rows(lake.clone(), command)).await?.schema(), Some(ticket))
+        info(request, &self.limited(&lake, Self::listing(&lake, command)).await?.schema(), Some(ticket))
     }
 
     fn list<T>(&self, request: &Request<T>, command: Command) -> Answer<Data> {
         let lake = lake_of(request)?;
-        self.stream(&lake, listings::rows(lake.clone(), command))
+        self.stream(&lake, Self::listing(&lake, command))
     }
 }
 
@@ -227,7 +253,7 @@ impl FlightSqlService for Flight {
         request: Request<PeekableFlightDataStream>,
     ) -> Result<i64, Status> {
         let lake = lake_of(&request)?;
-        self.limited(&lake, ingest::run(self.0.clone(), lake.clone(), command, request.into_inner())).await
+        self.limited(&lake, self.ingest(&lake, command, request.into_inner())).await
     }
 
     async fn do_action_create_prepared_statement(
