@@ -24,7 +24,7 @@ MAIN = 0
 LAKE_SCOPE = 0
 BLOCK = 65536
 POSITION = {"id": 2147483545, "name": "position", "type": "int64", "nullable": False}
-KEY = re.compile(r"(data|meta|log|lost)/[a-z0-9][a-z0-9._-]*")
+KEY = re.compile(r"(data|meta|log|lost|cache)/[a-z0-9][a-z0-9._-]*")
 LOG_NAME = re.compile(r"[0-9]{20}\.json")
 SPACE = re.compile(r"[ \t\n\r]*")
 

@@ -30,9 +30,9 @@ ELSEWHERE = [
     ("docs/engines.md", r"(sh|sql|python)\n", "test_recipes.py"),
     ("docs/python.md", r"python\n", "test_python.py"),
     ("docs/python.md", r"py\n", "test_python_decorator.py"),
-    ("README.md", r"rust\b", "cargo's doc tests"),
-    ("docs/rust.md", r"rust\b", "cargo's doc tests"),
-    ("docs/raw.md", r"rust\b", "cargo's doc tests"),
+    ("README.md", r"rust\b", "tests/src/manual.rs"),
+    ("docs/rust.md", r"rust\b", "tests/src/manual.rs"),
+    ("docs/raw.md", r"rust\b", "tests/src/manual.rs"),
 ]
 NOT_RUN = [
     ("README.md", r"sh\ncargo ", "It builds or installs Depot."),

@@ -18,6 +18,7 @@ mod graphs;
 mod ingest;
 mod joins;
 mod maintenance;
+mod manual;
 mod own_context;
 mod owners;
 mod products;
