@@ -157,7 +157,8 @@ on_both_catalogs! {
         let (first, revoked) = ana.lake.create_token("ana", None, life).await.unwrap();
         let (_, brief) = ana.lake.create_token("ana", None, life).await.unwrap();
         let (_, lasting) = ana.lake.create_token("ana", None, life * 1000).await.unwrap();
-        let key = lake.lake.file_key(&revoked, depot_core::DatasetId(7)).await.unwrap();
+        assert_eq!(kind(ben.lake.file_key(&revoked, depot_core::DatasetId(7)).await), Unauthenticated);
+        let key = ana.lake.file_key(&revoked, depot_core::DatasetId(7)).await.unwrap();
         assert_eq!(lake.lake.authenticate_file_key(&key).await.unwrap().0.user(), "ana");
         assert_eq!(kind(lake.lake.authenticate_file_key(&key.replace(".7.", ".8.")).await), Unauthenticated);
         assert_eq!(kind(ben.lake.revoke_token(&first.id).await), NotFound);
