@@ -378,7 +378,7 @@ def test_threads_share_a_lake(lake):
     lake.sql("BEGIN")
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: lake.write("ana.threads", {"n": [n]}), range(1, 9)))
-    lake.sql("ROLLBACK")
+    lake.sql("/* undo */ ROLLBACK")
     assert rows(lake.read("ana.threads")) == [(n,) for n in range(9)]
 
 

@@ -47,8 +47,10 @@ impl Control {
 
 /// Whether a text is one statement, which rolls back a whole transaction.
 pub fn is_rollback(sql: &str) -> bool {
-    let control = tokenize(sql).and_then(Parsed::new).and_then(|parsed| Control::of(&parsed));
-    matches!(control, Ok(Some(Control::Rollback)))
+    // A long statement is no rollback, and parsing it could take more stack than the caller's thread has.
+    let tokens = tokenize(sql).ok().filter(|tokens| tokens.len() <= 16);
+    let control = tokens.map(|tokens| Control::of(&Parsed::new(tokens)?));
+    matches!(control, Some(Ok(Some(Control::Rollback))))
 }
 
 pub(crate) struct Open {

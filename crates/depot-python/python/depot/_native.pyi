@@ -5,6 +5,8 @@ __version__: str
 
 _Commit: TypeAlias = tuple[int | None, bool, list[tuple[str, int, int, int, int]]]
 
+def is_rollback(sql: str) -> bool: ...
+
 @final
 class Batch:
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]: ...

@@ -17,6 +17,7 @@ import pyarrow as pa
 from depot._feed import Feed
 from depot._http import Request, Rows, Service, encoded
 from depot._input import BATCH_ROWS
+from depot._native import is_rollback
 from depot._sql import dataset, literal
 from depot.errors import DepotError, InvalidError, NotFoundError, UnknownOutcomeError, _of_kind
 
@@ -28,7 +29,6 @@ BATCH_BYTES = 4 << 20
 PIECE_BYTES = 1 << 20
 # Text that certainly writes nothing. Any other is taken to write.
 HARMLESS = re.compile(r"\s*(select|from|values|describe|show|begin)\b[^;]*(;\s*)?", re.IGNORECASE)
-ROLLBACK = re.compile(r"\s*rollback(\s+(work|transaction))?[\s;]*", re.IGNORECASE)
 
 
 def _without_views(field: pa.Field) -> pa.Field:
@@ -215,7 +215,7 @@ class Session:
         self, text: str, input: tuple[object, Callable[[], object]] | None = None
     ) -> tuple[Rows | None, _Commit | None]:
         with self._lock:
-            if (transaction := self._transaction) and ROLLBACK.fullmatch(text):
+            if (transaction := self._transaction) and is_rollback(text):
                 self._transaction, self._is_in_doubt = None, False
                 self._lake.roll_back(transaction)
                 return None, None
