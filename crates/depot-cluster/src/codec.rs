@@ -140,8 +140,9 @@ impl PhysicalExtensionCodec for Codec {
         }
     }
 
-    fn try_decode_udaf(&self, name: &str, _: &[u8]) -> Result<Arc<AggregateUDF>> {
-        aggregate_named(name).ok_or_else(|| exec_datafusion_err!("there is no aggregate {name}"))
+    fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
+        let found = str::from_utf8(bytes).ok().and_then(aggregate_named);
+        found.ok_or_else(|| exec_datafusion_err!("there is no aggregate {name}"))
     }
 
     fn try_encode_udaf(&self, function: &AggregateUDF, bytes: &mut Vec<u8>) -> Result<()> {

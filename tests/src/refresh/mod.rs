@@ -91,6 +91,18 @@ async fn what_cannot_be_refreshed_says_why() {
 }
 
 #[tokio::test]
+async fn a_sum_that_outgrows_its_type_is_never_stored() {
+    let mut lake = TestLake::new().await;
+    lake.sql("CREATE TABLE t (k INT, n BIGINT); INSERT INTO t VALUES (1, 9223372036854775807), (1, -5)").await;
+    let query = "SELECT k, sum(n) AS n FROM t GROUP BY k";
+    assert_names(&after(&mut lake, query, "UPDATE t SET n = n - 1 WHERE n > 0").await, &["incremental"]);
+    for change in ["INSERT INTO t VALUES (1, 7)", "UPDATE t SET n = 2 WHERE n = -5"] {
+        lake.sql(&format!("DELETE FROM t WHERE n = 7; FROM d; {change}")).await;
+        assert_names(&lake.refusal("FROM d").await, &["the sum 9223372036854775808 overflows"]);
+    }
+}
+
+#[tokio::test]
 async fn a_base_whose_input_is_gone_or_revised_is_not_used() {
     let mut lake = TestLake::new().await;
     lake.sql(&format!("{TABLES}; CREATE MATERIALIZED VIEW m AS SELECT id, k FROM t")).await;

@@ -180,6 +180,8 @@ impl Groups {
             let total = match part.role {
                 Role::Min => min(value.clone()),
                 Role::Max => max(value.clone()),
+                // Only the outcome has to fit, and the cast back fails if it does not.
+                Role::Sum(_) if part.kind.is_integer() => sum(cast(value.clone(), DataType::Decimal128(20, 0))),
                 _ => sum(value.clone()),
             };
             for side in [origin.clone().not_eq(lit(REMOVED)), origin.clone().eq(lit(REMOVED))] {

@@ -16,6 +16,7 @@ use crate::incremental::floats::Steady;
 use crate::key_set::KeySet;
 use crate::sql::corrections::numbers::{Exact, Operation};
 use crate::sql::corrections::subqueries::OnlyValue;
+use crate::sql::corrections::sums::CheckedSum;
 use crate::sql::growth::{self, Bounded};
 use crate::sql::privacy::{self, Privacy};
 
@@ -81,11 +82,14 @@ impl Function {
     }
 }
 
+const CHECKED_SUM: &str = "checked_sum";
+
 /// The name by which [`aggregate_named`] finds it, if it is one of Depot's.
 pub fn name_of_aggregate(function: &AggregateUDF) -> Option<&str> {
-    function.inner().is::<Steady>().then(|| function.name())
+    let inner = function.inner();
+    inner.is::<Steady>().then(|| function.name()).or(inner.is::<CheckedSum>().then_some(CHECKED_SUM))
 }
 
 pub fn aggregate_named(name: &str) -> Option<Arc<AggregateUDF>> {
-    Steady::named(name)
+    if name == CHECKED_SUM { Some(CheckedSum::function()) } else { Steady::named(name) }
 }

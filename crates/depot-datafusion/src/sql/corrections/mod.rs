@@ -3,6 +3,7 @@
 mod lists;
 pub(crate) mod numbers;
 pub(crate) mod subqueries;
+pub(crate) mod sums;
 mod uuid;
 
 use std::sync::Arc;
@@ -28,7 +29,7 @@ pub(super) fn before_coercion() -> Rewrites {
 }
 
 pub(super) fn after_coercion() -> Rewrites {
-    vec![Arc::new(numbers::Numbers)]
+    vec![Arc::new(numbers::Numbers), Arc::new(sums::Sums)]
 }
 
 pub(super) fn in_expr(expr: Expr, rewrites: &Rewrites, columns: &DFSchema, options: &ConfigOptions) -> Result<Expr> {
