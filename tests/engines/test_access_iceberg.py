@@ -69,7 +69,8 @@ def test_a_key_opens_no_file_of_such_a_version(lake):
     (own, key), (closed, owners_key) = opened(lake.eve, "later"), opened(lake.ann, "later@1")
     [file] = lake.cli.json("files", "ann.later@1")
     data = "/".join([*own.split("/")[:3], *Path(file["path"]).parts[-2:]])
-    assert [lake.nobody.ask("GET", it, headers=owners_key).status for it in (own, closed, data)] == [200] * 3
+    # Eve's metadata was made for her alone.
+    assert [lake.nobody.ask("GET", it, headers=owners_key).status for it in (own, closed, data)] == [404, 200, 200]
     for headers in [key, {**key, "Depot-As": "ann"}, {**key, "Depot-As": "operator"}]:
         assert [lake.nobody.ask("GET", it, headers=headers).status for it in (own, closed, data)] == [200, 404, 404]
 

@@ -122,8 +122,8 @@ def test_add_and_create_stand_for_each_other(cli):
         ("unstored", "--stored --evict-after bogus", "bogus"),
         ("unstored", "--stored --compaction auto", "never compacted"),
         ("unstored", "--stored --evict-after 1h --branch side", "on a branch"),
-        ("scheduled", "--virtual --evict-after 1h", "it has a schedule"),
-        ("plain", "--virtual --max-staleness 1h", "it has a schedule"),
+        ("scheduled", "--virtual --evict-after 1h", "virtual and have a schedule"),
+        ("plain", "--virtual --max-staleness 1h", "virtual and have a schedule"),
     ],
 )
 def test_a_refused_policy_changes_nothing(stock, name, flags, words):

@@ -237,7 +237,7 @@ def service(page, _):
     assert pq.read_table(page.folder / "sales.parquet")["amount"].to_pylist() == [10, 5]
     assert page.rows("SELECT * FROM ann.total") == [(20,)]
     assert "total: [[6]]" in page.follow(until="Iceberg")
-    assert "amount: [[10],[10]]" in page.follow()
+    assert "amount: [[10,10]]" in page.follow().replace("],[", ",")
 
 
 @scene

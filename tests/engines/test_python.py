@@ -355,7 +355,10 @@ def test_the_stub_matches_the_native_module():
 
     stub = ast.parse((ROOT / "crates/depot-python/python/depot/_native.pyi").read_text())
     classes = {it.name: it.body for it in stub.body if isinstance(it, ast.ClassDef)}
-    assert set(classes) == public(depot._native)
+    functions = {it.name: it.args.args for it in stub.body if isinstance(it, ast.FunctionDef)}
+    assert {*classes, *functions} == public(depot._native)
+    for name, arguments in functions.items():
+        assert [it.arg for it in arguments] == list(inspect.signature(getattr(depot._native, name)).parameters)
     for name, methods in classes.items():
         real = getattr(depot._native, name)
         assert {it.name for it in methods} - {"__new__"} == public(real)

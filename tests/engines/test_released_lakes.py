@@ -138,7 +138,7 @@ def test_rules_and_policies(workplace):
         sorted_by=["code DESC"],
         compression="zstd(3)",
         bloom_filters=["code"],
-        manual_compaction=True,
+        compaction="manual",
         retention="last 5, and for 36500d",
     )
     for row, rule in (("1, 'z', 1", "orders_pkey"), ("9, 'a', 1", "orders_code_key"), ("9, 'z', 0", "positive")):
@@ -173,11 +173,11 @@ def test_raw_datasets(workplace, tmp_path):
 
 def test_streams(workplace, tmp_path):
     streams = workplace.json("stream", "ls")
-    assert only(streams, "dataset", "brokers", "topic", "messages", "retain", "paused") == [
+    assert only(streams, "dataset", "brokers", "topic", "message_format", "expire_after", "paused") == [
         ("main.clicks", None, None, "json", "36500d", False),
         ("main.readings", "kafka.invalid:9092", "readings", "csv", None, True),
     ]
-    assert streams[0]["window"] == "500 messages, 1.0 MB or 2s"
+    assert only(streams, "window_messages", "window_size", "window_time")[0] == (500, 1_000_000, "2s")
     (tmp_path / "more").write_text('{"page": "/next", "ms": 5, "other": 2}\n[\n')
     workplace("stream", "push", "clicks", tmp_path / "more")
     assert workplace.rows("SELECT page, ms FROM clicks ORDER BY 1") == [("/", 31), ("/next", 5)]
@@ -201,7 +201,7 @@ def test_a_stream_goes_on_from_its_offsets(workplace, tmp_path):
 
 
 def test_derived_datasets(workplace):
-    policy = {"references": "strong", "max_staleness": "10m", "evict_after": "36600d", "pipeline": "reports"}
+    policy = {"refs": "strong", "max_staleness": "10m", "evict_after": "36600d", "pipeline": "reports"}
     assert_shows(workplace, "totals", sql="SELECT note, sum(id) AS total FROM sales GROUP BY note", base=1, **policy)
     assert_shows(workplace, "doubled", python=SCRIPT, inputs=["main.sales"], log="doubling\n")
     assert_shows(workplace, "drawn", volatile=True)
@@ -213,9 +213,9 @@ def test_derived_datasets(workplace):
 
 
 def test_blueprints(workplace):
-    assert only(workplace.json("blueprint", "ls"), "dataset", "steps", "arguments", "origin") == [
-        ("main.larger", "composed", [], None),
-        ("main.largest", "stored", ["least=5"], "main.larger@1"),
+    assert only(workplace.json("blueprint", "ls"), "dataset", "store_steps", "arguments", "origin") == [
+        ("main.larger", False, [], None),
+        ("main.largest", True, ["least=5"], "main.larger@1"),
     ]
     assert workplace("blueprint", "show", "larger") == BLUEPRINT
     assert workplace.rows("SELECT * FROM larger ORDER BY 1") == [("Lima", 2), ("Oslo", 1)]

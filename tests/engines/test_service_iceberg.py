@@ -111,9 +111,12 @@ def test_a_key_opens_its_own_tables_files_only(lake):
 def test_a_key_cannot_be_altered_or_used_as_a_token(lake):
     table = catalog(lake.bob).load_table("ann.t")
     key, (_, _, private) = table.config["s3.access-key-id"], opened(lake, lake.ann, "ann.private")
-    token, _, expires, signature = key.split(".")
-    altered = signed_with(".".join([token, private.split("/")[2], expires, signature]))
+    token, dataset, expires, acting, signature = key.split(".")
+    altered = signed_with(".".join([token, private.split("/")[2], expires, acting, signature]))
     assert lake.nobody.ask("GET", private, headers=altered).status == 403
+    own = table.metadata_location.removeprefix("s3:/")
+    as_owner = ".".join([token, dataset, expires, b"ann".hex(), signature])
+    assert [lake.nobody.ask("GET", own, headers=signed_with(it)).status for it in (key, as_owner)] == [200, 403]
     assert lake.nobody.ask("GET", "/api/v1/me", headers={"Authorization": f"Bearer {key}"}).status == 401
 
 
