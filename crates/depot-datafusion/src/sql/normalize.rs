@@ -1,17 +1,17 @@
 //! Changes to the text and the tree of a statement, for SQL that DataFusion would misread or refuse.
 
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::error::Result;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    self, CastKind, DataType, ExactNumberInfo, Expr, Ident, Query, Select, SelectFlavor, SelectItem, SetExpr,
-    TableFactor, Value, VisitorMut,
+    self, CastKind, DataType, ExactNumberInfo, Expr, Query, Select, SelectFlavor, SelectItem, SetExpr, TableFactor,
+    Value, VisitorMut,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::naming;
 use super::travel::keyword;
 
 /// The column that stands for `*` in `UPDATE SET *` and `INSERT *`. No user can type it.
@@ -117,20 +117,6 @@ fn keep_digits_together(mut values: Vec<&mut Expr>) {
     }
 }
 
-/// What DataFusion names a column after.
-fn namesake(expr: &Expr) -> String {
-    match expr {
-        Expr::Cast { expr, .. } | Expr::Nested(expr) => namesake(expr),
-        Expr::Subquery(query) => match query.body.as_select().and_then(|select| select.projection.first()) {
-            Some(SelectItem::UnnamedExpr(expr)) => namesake(expr),
-            Some(SelectItem::ExprWithAlias { alias, .. }) => alias.value.clone(),
-            _ => expr.to_string(),
-        },
-        Expr::Identifier(name) => name.value.clone(),
-        _ => expr.to_string(),
-    }
-}
-
 pub(super) struct Normalize;
 
 impl VisitorMut for Normalize {
@@ -143,6 +129,11 @@ impl VisitorMut for Normalize {
                 keep_digits_together(values.rows.iter_mut().filter_map(|row| row.get_mut(column)).collect());
             }
         }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<&'static str> {
+        naming::tell_apart(query);
         ControlFlow::Continue(())
     }
 
@@ -160,16 +151,7 @@ impl VisitorMut for Normalize {
             (select.flavor, select.projection) =
                 (SelectFlavor::Standard, vec![SelectItem::Wildcard(Default::default())]);
         }
-        // It also refuses two columns of one name, as in `SELECT 0, 0`.
-        let mut names = HashSet::new();
-        for (item, place) in select.projection.iter_mut().zip(1..) {
-            if let SelectItem::UnnamedExpr(expr) = item
-                && !names.insert(namesake(expr))
-            {
-                let alias = Ident::with_quote('"', format!("{}:{place}", namesake(expr)));
-                *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
-            }
-        }
+        naming::name_columns(select);
         ControlFlow::Continue(())
     }
 
