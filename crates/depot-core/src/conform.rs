@@ -9,7 +9,9 @@ use arrow::array::{
 };
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{can_cast_types, cast, is_null, nullif, take};
-use arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, SchemaRef, Time64MicrosecondType, TimeUnit};
+use arrow::datatypes::{
+    DataType, Decimal128Type, DecimalType, Fields, Float32Type, Float64Type, SchemaRef, Time64MicrosecondType, TimeUnit,
+};
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
 use depot_format::{Field, FieldIds, Schema, Type};
@@ -108,6 +110,12 @@ fn by_name(
 
 fn fit(array: &ArrayRef, field: &Field, target: &DataType, prefix: &str, purpose: Purpose) -> Result<ArrayRef> {
     let found = array.data_type();
+    if purpose == Purpose::Write
+        && let Some(value) = past_its_precision(array)
+    {
+        let path = format!("{prefix}{}", field.name);
+        return Err(problem(&path, format!("was given {value}, which has too many digits for {}", type_name(found))));
+    }
     if found == target
         && !(purpose == Purpose::Write && (matches!(field.kind, Type::Json | Type::Time) || field.kind.is_nested()))
     {
@@ -200,6 +208,14 @@ fn fit(array: &ArrayRef, field: &Field, target: &DataType, prefix: &str, purpose
             converted
         }
     })
+}
+
+/// Arithmetic can give a decimal more digits than its type has, and readers would disagree about such a value.
+fn past_its_precision(array: &ArrayRef) -> Option<String> {
+    let decimals = array.as_primitive_opt::<Decimal128Type>()?;
+    let is_wide = |value: &i128| !Decimal128Type::is_valid_decimal_precision(*value, decimals.precision());
+    let value = decimals.iter().flatten().find(is_wide)?;
+    Some(Decimal128Type::format_decimal(value, u8::MAX, decimals.scale()))
 }
 
 fn repeats_a_key(maps: &MapArray, keys: &ArrayRef) -> Result<bool> {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Field, Schema};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
@@ -143,6 +143,11 @@ fn object<'a>(members: impl Iterator<Item = (impl AsRef<str>, Option<&'a str>)>)
 pub fn cell_texts(field: &Field, array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
     if array.data_type().is_nested() {
         return json_texts(field, array, false);
+    }
+    // Arrow would cut off the last digits of a total that has outgrown its precision.
+    if let Some(decimals) = array.as_primitive_opt::<Decimal128Type>() {
+        let text = |value| Decimal128Type::format_decimal(value, u8::MAX, decimals.scale());
+        return Ok(decimals.iter().map(|value| value.map(text)).collect());
     }
     let (formatter, nulls) = (ArrayFormatter::try_new(array, &FormatOptions::new())?, array.logical_nulls());
     // A function of UUIDs, such as `min`, gives their bytes and forgets the type.
