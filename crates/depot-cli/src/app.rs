@@ -97,7 +97,7 @@ impl App {
     }
 
     fn refuse_remote(&self) -> Result<()> {
-        let hint = "the operator runs it where the lake's catalog can be opened";
+        let hint = "the operator runs it where the lake's catalog can be opened; listings and diff() are also in SQL";
         if self.is_remote() {
             Err(Failure::invalid("a service does not offer this").with_hint(hint).into())
         } else {

@@ -61,7 +61,7 @@ impl StreamSettings {
         stream.messages = self.message_format.unwrap_or(stream.messages);
         stream.retain_millis = self.expire_after.map_or(stream.retain_millis, |it| it.map(millis));
         if stream.retain_millis == Some(0) {
-            return Err("a stream must retain its rows for longer than 0s".into());
+            return Err("rows cannot expire after 0s; give a longer time, or none".into());
         }
         stream.ignores_unknown = self.ignore_unknown_keys.unwrap_or(stream.ignores_unknown);
         stream.paused = self.paused.unwrap_or(stream.paused);

@@ -16,7 +16,7 @@ pub struct Args {
     /// The newest N versions
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     last: Option<u64>,
-    /// Every version that was the newest within this long, such as 30d; with --last, both
+    /// Every version that was the newest within this long, such as 30d; with --last, those that meet either
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
     within: Option<Duration>,
     /// All versions, which is the default

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::parse_pair;
 use crate::app::{App, count};
+use crate::cli::Format;
 use crate::report::Result;
 
 /// Feed a table from a Kafka topic or with pushed messages, a window at a time
@@ -94,7 +95,7 @@ struct Settings {
     /// Or this long after its first message [default: 1s]
     #[arg(long, value_name = "DURATION")]
     window_time: Option<String>,
-    /// Delete a row this long after the time of its message, or keep `all` [default: all]
+    /// Delete a row this long after the time of its message, or `none` [default: none]
     #[arg(long, value_name = "DURATION")]
     expire_after: Option<String>,
     /// The table for bad messages [default: NAME_dead_letters]
@@ -132,6 +133,12 @@ impl Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<()> {
+    if let Action::Create { settings, .. } | Action::Alter { settings, .. } = &args.action
+        && settings.message_format.is_none()
+        && app.global.format == Format::Csv
+    {
+        app.progress.note("Note: --format is for what is printed; for messages in CSV, give --message-format csv");
+    }
     let (operation, fields) = match args.action {
         Action::Create { name, columns, topic, start, settings } => {
             let mut settings = settings.json();

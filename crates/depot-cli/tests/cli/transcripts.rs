@@ -202,6 +202,8 @@ fn streams_and_products() {
         depot stream create orders --columns 'id BIGINT NOT NULL, email VARCHAR, units INT' --expire-after 7d
         printf '{"id": 1, "email": "ann@example.org", "units": 3}\n{"id": 2.5}\n' | depot stream push orders
         depot stream ls
+        depot stream alter orders --expire-after 0s
+        depot stream alter orders --expire-after none --format csv
         printf '[parameters]\nleast = 1\n[[step]]\nsource = "orders"\nfilter = "units >= $least"\n[[step]]\ndrop = ["_time"]\n[[step]]\nmask = { columns = ["email"], last = 4 }\n' > p.toml
         depot blueprint add feed p.toml
         depot blueprint fork feed large --set least=5

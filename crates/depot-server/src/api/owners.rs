@@ -147,7 +147,7 @@ pub(super) async fn unshare(call: Call) -> Result<Reply> {
     };
     Ok(Reply::Done(Outcome {
         notes: Vec::from_iter(notes),
-        ..Outcome::new(format!("{name} is not shared with {who}"), None)
+        ..Outcome::new(format!("Stopped sharing {name} with {who}"), None)
     }))
 }
 

@@ -61,7 +61,7 @@ fn settings(call: &Call) -> Result<StreamSettings> {
     settings.window_size = given.window_size.as_deref().map(parse_size).transpose()?;
     settings.window_time = given.window_time.as_deref().map(parse_duration).transpose()?;
     settings.expire_after =
-        given.expire_after.map(|it| (it != "all").then(|| parse_duration(&it)).transpose()).transpose()?;
+        given.expire_after.map(|it| (it != "none").then(|| parse_duration(&it)).transpose()).transpose()?;
     Ok(settings)
 }
 

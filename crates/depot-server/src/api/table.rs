@@ -31,7 +31,7 @@ const KEY: &str = "Do nothing if you have made a commit with this key";
 
 const ARGUMENTS: &str = "Values for its parameters";
 const STREAM: &str = "Any of message_format (json, csv or raw), window_messages, window_size, window_time, expire_after \
-    (a duration, or all), dead_letters, unknown_keys (reject or ignore) and paused";
+    (a duration, or none), dead_letters, unknown_keys (reject or ignore) and paused";
 const READ: &str = "How to read them, in place of a guess. Any of input_format, encoding, separator, quote, skip, \
     header_rows, skip_footer, date_format, decimal, nulls, sheet, records, types, renames and max_expansion";
 
