@@ -89,6 +89,7 @@ QUERIES = [
     "SELECT array_agg(id ORDER BY id DESC), first_value(f ORDER BY id DESC) FROM (FROM t ORDER BY id LIMIT 900)",
     "SELECT id, lag(id) OVER (ORDER BY id), lead(id, 2) OVER (ORDER BY f, id), max(f) OVER (PARTITION BY k) FROM t",
     "SELECT id, count(DISTINCT k) OVER (PARTITION BY words), sum(id) OVER (ORDER BY id ROWS 2 PRECEDING) FROM t",
+    "SELECT k, sum(id::DECIMAL(38, 2)), avg(to_timestamp_micros(id) - to_timestamp_micros(k)) FROM t GROUP BY k",
     "SELECT [id, 1][1], cardinality([k]), 2 = ANY([k]), string_to_array(words, ' '), map([id], [k]) FROM t",
     "SELECT arrow_cast(words, 'Dictionary(Int32, Utf8)') FROM t",
     "SELECT k, sum(id) / (SELECT sum(id) FROM few), sum(id - (SELECT max(k) FROM t)) FROM t GROUP BY k",

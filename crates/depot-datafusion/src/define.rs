@@ -155,7 +155,9 @@ fn refuse_unrunnable(plan: &LogicalPlan) -> Result<()> {
     if any_expr(plan, |it| matches!(it, Expr::Placeholder(_)))? {
         return plan_err!("a derived dataset cannot have parameters");
     }
-    if any_expr(plan, |it| matches!(it, Expr::Exists(_) | Expr::InSubquery(_) | Expr::OuterReferenceColumn(..)))? {
+    if any_expr(plan, |it| {
+        matches!(it, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::OuterReferenceColumn(..))
+    })? {
         return plan_err!("DataFusion cannot run a subquery in this place; write it as a join");
     }
     Ok(())

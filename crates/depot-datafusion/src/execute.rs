@@ -42,8 +42,7 @@ async fn run(
     if let Some(rows) = crate::lookup::run(state, plan).await? {
         return Ok(rows);
     }
-    let guarded = crate::guards::guarded(plan)?;
-    let plan = guarded.as_ref().unwrap_or(plan);
+    let plan = &crate::sort_keys::computed_first(crate::guards::guarded(plan)?.unwrap_or_else(|| plan.clone()))?;
     let valued = Box::pin(crate::remote::with_values(state, plan)).await?;
     let plan = valued.as_ref().unwrap_or(plan);
     if let Some(rows) = Box::pin(crate::remote::run(state, plan, writer)).await? {

@@ -64,6 +64,7 @@ mod scan;
 mod scope;
 mod session;
 mod sink;
+mod sort_keys;
 mod sql;
 mod statements;
 mod system;

@@ -97,7 +97,7 @@ impl LakeTable {
         }
         let whole = Self::fixed(scope, version, self.schema.clone(), is_newest).plan()?;
         let Some(inlined) = inline(state, &whole, Reach::Unstored).await? else { return Ok(None) };
-        let mut plan = LogicalPlanBuilder::from(inlined.plan);
+        let mut plan = LogicalPlanBuilder::from(crate::sort_keys::computed_first(inlined.plan)?);
         for filter in filters {
             plan = plan.filter(unnormalize_col(filter.clone()))?;
         }

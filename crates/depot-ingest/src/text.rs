@@ -144,7 +144,7 @@ pub fn cell_texts(field: &Field, array: &dyn Array) -> Result<Vec<Option<String>
     if array.data_type().is_nested() {
         return json_texts(field, array, false);
     }
-    // Arrow would cut off the last digits of a total that has outgrown its precision.
+    // Arrow would cut off the last digits of a result that has outgrown its precision.
     if let Some(decimals) = array.as_primitive_opt::<Decimal128Type>() {
         let text = |value| Decimal128Type::format_decimal(value, u8::MAX, decimals.scale());
         return Ok(decimals.iter().map(|value| value.map(text)).collect());

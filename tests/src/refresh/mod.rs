@@ -103,6 +103,20 @@ async fn a_sum_that_outgrows_its_type_is_never_stored() {
 }
 
 #[tokio::test]
+async fn a_total_of_decimals_that_outgrows_38_digits_is_never_stored() {
+    let mut lake = TestLake::new().await;
+    let add = |rows| format!("INSERT INTO t SELECT CAST('9{}' AS DECIMAL(38, 0)) FROM range({rows})", "0".repeat(33));
+    lake.sql("CREATE TABLE t (n DECIMAL(38, 0))").await;
+    for query in ["SELECT sum(n) AS n FROM t", "SELECT avg(n) AS n FROM t"] {
+        lake.sql("TRUNCATE t").await;
+        assert_names(&after(&mut lake, query, &add(1)).await, &["incremental"]);
+        // In 128 bits the total would wrap around to one that fits.
+        lake.sql(&add(40_000)).await;
+        assert_names(&lake.refusal("FROM d").await, &["a sum of decimals overflows 38 digits"]);
+    }
+}
+
+#[tokio::test]
 async fn a_base_whose_input_is_gone_or_revised_is_not_used() {
     let mut lake = TestLake::new().await;
     lake.sql(&format!("{TABLES}; CREATE MATERIALIZED VIEW m AS SELECT id, k FROM t")).await;

@@ -7,11 +7,11 @@ use datafusion::common::exec_err;
 use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
 use datafusion::functions_aggregate::count::count_udaf;
-use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, AggregateUDF, Expr, ExprSchemable, LogicalPlan, cast, lit, when};
 
 use super::work::{named, project};
+use crate::sql::corrections::sums::sum_of;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -147,7 +147,8 @@ impl Parts {
                     return self.add(Role::Sum(count), expr).map(Outcome::Part);
                 }
                 let summed = whole.map_or_else(|| argument.clone(), |it| cast(it.clone(), DataType::Decimal128(20, 0)));
-                let sum = self.add(Role::Sum(count), call(sum_udaf(), summed, params.filter.clone()))?;
+                let function = sum_of(&summed.get_type(&input)?);
+                let sum = self.add(Role::Sum(count), call(function, summed, params.filter.clone()))?;
                 return Ok(Outcome::Average { sum, count });
             }
         };

@@ -19,6 +19,7 @@ use super::change::numbered;
 use super::columns;
 use super::keys::Keys;
 use super::work::{Work, all_of, filter, held, named, on, project};
+use crate::sql::corrections::sums::sum_of;
 use crate::sql::plan::rename;
 
 const PREFIX: &str = "_depot_state_";
@@ -182,7 +183,7 @@ impl Groups {
                 Role::Max => max(value.clone()),
                 // Only the outcome has to fit, and the cast back fails if it does not.
                 Role::Sum(_) if part.kind.is_integer() => sum(cast(value.clone(), DataType::Decimal128(20, 0))),
-                _ => sum(value.clone()),
+                _ => sum_of(&part.kind).call(vec![value.clone()]),
             };
             for side in [origin.clone().not_eq(lit(REMOVED)), origin.clone().eq(lit(REMOVED))] {
                 aggregates.push(total.clone().filter(side).build()?);

@@ -16,7 +16,7 @@ use datafusion::common::exec_err;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan};
+use datafusion::logical_expr::{JoinType, LogicalPlan};
 use datafusion::optimizer::Optimizer;
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
@@ -34,6 +34,7 @@ use crate::engine::Planned;
 use crate::inline::{Reach, inline};
 use crate::joins::has_subquery;
 use crate::scope::Scope;
+use crate::sql::plan::columns;
 
 /// A plan whose change can be worked out.
 pub(crate) struct Maintainable {
@@ -139,8 +140,4 @@ fn check(plan: &LogicalPlan) -> Result<()> {
         Some(obstacle) => exec_err!("it has {obstacle}"),
         None => plan.inputs().into_iter().try_for_each(check),
     }
-}
-
-fn columns(plan: &LogicalPlan) -> Vec<Expr> {
-    plan.schema().columns().into_iter().map(Expr::Column).collect()
 }

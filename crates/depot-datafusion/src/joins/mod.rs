@@ -48,7 +48,10 @@ pub(crate) fn is_out_of_memory(error: &DataFusionError) -> bool {
 }
 
 pub(crate) fn has_subquery(expr: &Expr) -> bool {
-    expr.exists(|it| Ok(matches!(it, Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_)))).unwrap_or(true)
+    expr.exists(|it| {
+        Ok(matches!(it, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_)))
+    })
+    .unwrap_or(true)
 }
 
 /// Rearranges an optimized plan, and sets the options under which DataFusion will keep to that.

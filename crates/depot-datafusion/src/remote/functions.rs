@@ -16,7 +16,7 @@ use crate::incremental::floats::Steady;
 use crate::key_set::KeySet;
 use crate::sql::corrections::numbers::{Exact, Operation};
 use crate::sql::corrections::subqueries::OnlyValue;
-use crate::sql::corrections::sums::CheckedSum;
+use crate::sql::corrections::sums::Widened;
 use crate::sql::growth::{self, Bounded};
 use crate::sql::privacy::{self, Privacy};
 
@@ -82,14 +82,14 @@ impl Function {
     }
 }
 
-const CHECKED_SUM: &str = "checked_sum";
+const WIDENED: &str = "widened ";
 
 /// The name by which [`aggregate_named`] finds it, if it is one of Depot's.
-pub fn name_of_aggregate(function: &AggregateUDF) -> Option<&str> {
-    let inner = function.inner();
-    inner.is::<Steady>().then(|| function.name()).or(inner.is::<CheckedSum>().then_some(CHECKED_SUM))
+pub fn name_of_aggregate(function: &AggregateUDF) -> Option<String> {
+    let (inner, name) = (function.inner(), function.name());
+    inner.is::<Steady>().then(|| name.to_owned()).or_else(|| inner.is::<Widened>().then(|| format!("{WIDENED}{name}")))
 }
 
 pub fn aggregate_named(name: &str) -> Option<Arc<AggregateUDF>> {
-    if name == CHECKED_SUM { Some(CheckedSum::function()) } else { Steady::named(name) }
+    name.strip_prefix(WIDENED).map_or_else(|| Steady::named(name), Widened::named)
 }

@@ -4,6 +4,7 @@ pub(crate) mod columns;
 pub(crate) mod corrections;
 pub(crate) mod depth;
 pub(crate) mod growth;
+mod misread;
 mod naming;
 pub(crate) mod normalize;
 pub(crate) mod own;

@@ -11,7 +11,7 @@ use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
     CaseWhen, CastKind, Expr, GroupByExpr, Ident, OrderBy, Query, Select, SelectItem, SetExpr, Value, Visit, VisitMut,
-    visit_expressions, visit_expressions_mut,
+    Visitor, visit_expressions, visit_expressions_mut,
 };
 
 fn each(tree: &impl Visit, mut look: impl FnMut(&Expr)) {
@@ -29,18 +29,20 @@ fn change_each(tree: &mut impl VisitMut, mut change: impl FnMut(&mut Expr)) {
     });
 }
 
-/// The text of an expression, without casts and parentheses.
+/// The text of an expression, without casts and parentheses, and with its functions in lower case.
 fn bare(expr: &Expr) -> String {
     let mut expr = expr.clone();
-    change_each(&mut expr, |expr| {
-        if let Expr::Cast { expr: inner, .. } | Expr::Nested(inner) = expr {
+    change_each(&mut expr, |expr| match expr {
+        Expr::Cast { expr: inner, .. } | Expr::Nested(inner) => {
             *expr = std::mem::replace(inner, Expr::value(Value::Null));
         }
+        Expr::Function(function) => function.name = Ident::new(function.name.to_string().to_lowercase()).into(),
+        _ => {}
     });
     expr.to_string()
 }
 
-/// The same without qualifiers, since `t.x` may be `x`.
+/// The same without qualifiers and letter case, since `t.X` may be `x`.
 fn outline(expr: &Expr) -> String {
     let mut expr = expr.clone();
     change_each(&mut expr, |expr| match expr {
@@ -50,7 +52,7 @@ fn outline(expr: &Expr) -> String {
         Expr::Identifier(name) => name.quote_style = None,
         _ => {}
     });
-    bare(&expr)
+    bare(&expr).to_lowercase()
 }
 
 /// What a column is named after, as `text` gives it.
@@ -96,6 +98,34 @@ fn unseen(expr: &Expr) -> Option<String> {
         Expr::Cast { data_type, .. } => Some(data_type.to_string()),
         Expr::Nested(inner) if matches!(**inner, Expr::BinaryOp { .. }) => Some("()".into()),
         _ => None,
+    }
+}
+
+/// All that a name leaves out: each part's outline, and what is unseen at its top.
+fn hidden(expr: &Expr) -> Vec<(String, String)> {
+    if let Expr::Nested(inner) = expr {
+        return hidden(inner);
+    }
+    let mut hidden = Vec::new();
+    each(expr, |part| hidden.extend(unseen(part).map(|label| (outline(part), label))));
+    hidden
+}
+
+/// Names a column of a subquery without an alias after its text, if `ORDER BY` could take it for another expression.
+pub(super) fn name_unqualified(body: &mut SetExpr) {
+    match body {
+        SetExpr::Select(select) => {
+            for item in &mut select.projection {
+                if let SelectItem::UnnamedExpr(expr) = item
+                    && !hidden(expr).is_empty()
+                {
+                    *item = named(expr, namesake(expr, Expr::to_string));
+                }
+            }
+        }
+        SetExpr::Query(query) => name_unqualified(&mut query.body),
+        SetExpr::SetOperation { left, .. } => name_unqualified(left),
+        _ => {}
     }
 }
 
@@ -146,23 +176,73 @@ fn grouping_keys(select: &Select) -> Vec<&Expr> {
     }
 }
 
-/// The outlines of the casts and parentheses by which alone two aggregates, windows or grouping keys differ.
+/// By outline, what is hidden in each expression that has it.
+type Namesakes = HashMap<String, Vec<Vec<(String, String)>>>;
+
+/// Finds the parts of `ORDER BY` that are not computed already. DataFusion looks each up by its name.
+struct Sought<'a> {
+    computed: &'a Namesakes,
+    /// How far the visit is inside a computed value.
+    depth: usize,
+    parts: Vec<Expr>,
+}
+
+impl Visitor for Sought<'_> {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+        if self.depth > 0 || self.computed.get(&outline(expr)).is_some_and(|all| all.contains(&hidden(expr))) {
+            self.depth += 1;
+        } else if !matches!(expr, Expr::Nested(_) | Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_))
+        {
+            self.parts.push(expr.clone());
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.depth = self.depth.saturating_sub(1);
+        ControlFlow::Continue(())
+    }
+}
+
+/// The outlines of the casts and parentheses by which alone two aggregates, windows, grouping or sort keys differ.
 fn clashes(select: &Select, order: &Option<OrderBy>) -> HashSet<String> {
-    let mut values = Vec::new();
-    let mut gather = |expr: &Expr| values.extend(is_aggregate_or_window(expr).then(|| expr.clone()));
+    let mut namesakes = Namesakes::new();
+    let mut add = |value: &Expr| namesakes.entry(outline(value)).or_default().push(hidden(value));
+    grouping_keys(select).into_iter().for_each(&mut add);
+    let mut gather = |expr: &Expr| {
+        if is_aggregate_or_window(expr) {
+            add(expr);
+        }
+    };
     each(&select.projection, &mut gather);
     each(&select.having, &mut gather);
     each(&select.qualify, &mut gather);
     each(order, &mut gather);
-    values.extend(grouping_keys(select).into_iter().cloned());
-    let mut namesakes = HashMap::<String, Vec<Vec<(String, String)>>>::new();
-    for value in &values {
-        let mut hidden = Vec::new();
-        each(value, |part| hidden.extend(unseen(part).map(|label| (outline(part), label))));
-        namesakes.entry(outline(value)).or_default().push(hidden);
+
+    let mut sought = Sought { computed: &namesakes, depth: 0, parts: Vec::new() };
+    let _ = Visit::visit(order, &mut sought);
+    let mut wanted = HashSet::new();
+    for part in sought.parts {
+        let (name, unseen) = (outline(&part), hidden(&part));
+        if let Expr::Cast { expr, .. } = &part {
+            // The value that is found is cast again, but only once.
+            wanted.extend(is_cast(expr).then_some(name));
+        } else if let Some(others) = namesakes.get_mut(&name) {
+            others.push(unseen);
+        } else if !unseen.is_empty() && computes(&select.from, &name) {
+            wanted.extend(unseen.into_iter().map(|(outline, _)| outline));
+        }
     }
     let differing = namesakes.into_values().filter(|all| all.iter().any(|it| *it != all[0]));
-    differing.flatten().flatten().map(|(outline, _)| outline).collect()
+    wanted.extend(differing.flatten().flatten().map(|(outline, _)| outline));
+    wanted
+}
+
+fn computes(tree: &impl Visit, name: &str) -> bool {
+    visit_expressions(tree, |it| if outline(it) == name { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        .is_break()
 }
 
 fn tell_apart_in(body: &mut SetExpr, order: &mut Option<OrderBy>) {
@@ -194,7 +274,7 @@ fn tell_apart_in(body: &mut SetExpr, order: &mut Option<OrderBy>) {
     reveal(order, is_wanted);
 }
 
-/// Gives different names to a query's aggregates, windows and grouping keys that would have the same.
+/// Gives different names to a query's aggregates, windows, grouping keys and sort keys that would have the same.
 pub(super) fn tell_apart(query: &mut Query) {
     tell_apart_in(&mut query.body, &mut query.order_by);
 }

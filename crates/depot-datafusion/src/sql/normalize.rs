@@ -6,13 +6,14 @@ use datafusion::error::Result;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
     self, CastKind, DataType, ExactNumberInfo, Expr, Query, Select, SelectFlavor, SelectItem, SetExpr, TableFactor,
-    Value, VisitorMut,
+    UpdateTableFromKind, Value, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::naming;
+use super::corrections::using_names::{InSubquery, nest};
 use super::travel::keyword;
+use super::{misread, naming};
 
 /// The column that stands for `*` in `UPDATE SET *` and `INSERT *`. No user can type it.
 pub(crate) const ALL_COLUMNS: &str = "\0*";
@@ -123,6 +124,20 @@ impl VisitorMut for Normalize {
     /// A clause that DataFusion would parse and then ignore.
     type Break = &'static str;
 
+    fn pre_visit_statement(&mut self, statement: &mut ast::Statement) -> ControlFlow<&'static str> {
+        match statement {
+            ast::Statement::Update(ast::Update {
+                from: Some(UpdateTableFromKind::BeforeSet(others) | UpdateTableFromKind::AfterSet(others)),
+                ..
+            })
+            | ast::Statement::Delete(ast::Delete { using: Some(others), .. }) => {
+                others.iter_mut().for_each(|table| nest(table, false, None))
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<&'static str> {
         if let SetExpr::Values(values) = query.body.as_mut() {
             for column in 0..values.rows.first().map_or(0, |row| row.len()) {
@@ -133,6 +148,7 @@ impl VisitorMut for Normalize {
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<&'static str> {
+        misread::restate_query(query)?;
         naming::tell_apart(query);
         ControlFlow::Continue(())
     }
@@ -140,9 +156,16 @@ impl VisitorMut for Normalize {
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<&'static str> {
         match expr {
             Expr::Array(array) => keep_digits_together(array.elem.iter_mut().collect()),
+            Expr::Subquery(subquery) | Expr::InSubquery { subquery, .. } | Expr::Exists { subquery, .. } => {
+                subquery.visit(&mut InSubquery)?;
+            }
             _ => keep_digits(expr),
         }
         ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<&'static str> {
+        misread::restate(expr)
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<&'static str> {
@@ -152,10 +175,25 @@ impl VisitorMut for Normalize {
                 (SelectFlavor::Standard, vec![SelectItem::Wildcard(Default::default())]);
         }
         naming::name_columns(select);
+        let has_star = select.projection.iter().any(|it| matches!(it, SelectItem::Wildcard(_)));
+        match &mut select.from[..] {
+            [table] => nest(table, has_star, select.selection.as_mut()),
+            tables => tables.iter_mut().for_each(|table| nest(table, has_star, None)),
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<&'static str> {
+        if let TableFactor::Derived { alias: None, subquery, .. } = factor {
+            naming::name_unqualified(&mut subquery.body);
+        }
         ControlFlow::Continue(())
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<&'static str> {
+        if let TableFactor::Derived { lateral: true, subquery, .. } = factor {
+            subquery.visit(&mut InSubquery)?;
+        }
         ControlFlow::Break(match factor {
             TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
                 "TABLESAMPLE; filter by random() instead"

@@ -87,6 +87,7 @@ impl Parsed {
     pub(super) fn is_bare_select(&self) -> bool {
         let Some(ast::Statement::Query(query)) = self.sql() else { return false };
         let table = query.body.as_select().and_then(|select| select.from.first());
+        let table = table.filter(|it| !matches!(it.relation, ast::TableFactor::NestedJoin { .. }));
         table.is_some_and(|table| query.to_string() == format!("SELECT * FROM {}", table.relation))
     }
 

@@ -11,7 +11,7 @@ use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::file_options::file_type::FileType;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, ScalarValue, TableReference, plan_datafusion_err, plan_err};
+use datafusion::common::{DFSchema, ScalarValue, TableReference, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::file_format::format_as_file_type;
 use datafusion::datasource::{ViewTable, provider_as_source};
@@ -29,8 +29,10 @@ use datafusion::sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
 use depot_core::{DatasetName, Selector};
 
-use super::corrections::{self, Uuids, after_coercion, before_coercion, in_expr};
+use super::corrections::using::Using;
+use super::corrections::{self, Durations, Uuids, after_coercion, before_coercion, in_expr};
 use super::growth::bounded;
+use super::misread::restate;
 use super::normalize::{keep_digits, with_ctes};
 use super::parse::{Parsed, parse};
 use super::spelling::{Spellings, common_spellings, doubt_outer_references, matches_by_name, repair};
@@ -92,6 +94,7 @@ pub(crate) fn dataset_name(name: &ast::ObjectName) -> Result<DatasetName> {
 pub(crate) struct Planner<'a> {
     state: &'a SessionState,
     expr_planners: Vec<Arc<dyn ExprPlanner>>,
+    relation_planners: Vec<Arc<dyn RelationPlanner>>,
     /// A failed lookup matters only if the name turns out to be a table's.
     tables: HashMap<TableReference, Result<Arc<dyn TableProvider>, Arc<DataFusionError>>>,
     has_folded_time: Arc<AtomicBool>,
@@ -110,7 +113,8 @@ impl<'a> Planner<'a> {
     pub fn new(state: &'a SessionState) -> Self {
         Self {
             state,
-            expr_planners: [&[Arc::new(Uuids) as _], state.expr_planners()].concat(),
+            expr_planners: [&[Arc::new(Uuids) as _, Arc::new(Durations) as _], state.expr_planners()].concat(),
+            relation_planners: [state.relation_planners(), &[Arc::new(Using) as _]].concat(),
             tables: HashMap::new(),
             has_folded_time: Arc::default(),
         }
@@ -217,10 +221,13 @@ impl<'a> Planner<'a> {
     }
 
     pub fn expr(&self, mut expr: ast::Expr, columns: &DFSchema) -> Result<Expr> {
-        let _ = ast::visit_expressions_mut(&mut expr, |expr| {
+        let visited = ast::visit_expressions_mut(&mut expr, |expr| {
             keep_digits(expr);
-            std::ops::ControlFlow::<()>::Continue(())
+            restate(expr)
         });
+        if let Some(clause) = visited.break_value() {
+            return not_impl_err!("{clause}");
+        }
         let expr = self.sql_to_rel().sql_to_expr(expr, columns, &mut PlannerContext::new())?;
         in_expr(expr, &before_coercion(), columns, self.options())
     }
@@ -241,6 +248,10 @@ impl<'a> Planner<'a> {
         expr.evaluate(&RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?)?
             .into_array(1)
     }
+}
+
+pub(crate) fn columns(plan: &LogicalPlan) -> Vec<Expr> {
+    plan.schema().columns().into_iter().map(Expr::Column).collect()
 }
 
 /// Gives the columns of a plan new names, by their places and old names.
@@ -294,7 +305,7 @@ impl ContextProvider for Planner<'_> {
     }
 
     fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
-        self.state.relation_planners()
+        &self.relation_planners
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {

@@ -1,9 +1,13 @@
 //! Rewrites of a plan where DataFusion would give a wrong answer, or none, for SQL that Depot's users write.
 
+mod durations;
 mod lists;
 pub(crate) mod numbers;
+mod sets;
 pub(crate) mod subqueries;
 pub(crate) mod sums;
+pub(super) mod using;
+pub(super) mod using_names;
 mod uuid;
 
 use std::sync::Arc;
@@ -18,6 +22,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::function_rewrite::ApplyFunctionRewrites;
 
+pub(super) use self::durations::Durations;
 pub(crate) use self::lists::join;
 pub(crate) use self::uuid::{Uuids, result_schema};
 
@@ -29,7 +34,7 @@ pub(super) fn before_coercion() -> Rewrites {
 }
 
 pub(super) fn after_coercion() -> Rewrites {
-    vec![Arc::new(numbers::Numbers), Arc::new(sums::Sums)]
+    vec![Arc::new(Durations), Arc::new(numbers::Numbers), Arc::new(sums::Sums)]
 }
 
 pub(super) fn in_expr(expr: Expr, rewrites: &Rewrites, columns: &DFSchema, options: &ConfigOptions) -> Result<Expr> {
@@ -42,6 +47,7 @@ pub(super) fn in_plan(plan: LogicalPlan, state: &SessionState) -> Result<Logical
         return Ok(plan);
     }
     let options = state.config_options();
+    let plan = plan.transform_up_with_subqueries(|node| using::settle(node)?.transform_data(sets::count_copies))?.data;
     let plan = ApplyFunctionRewrites::new(before_coercion())
         .analyze(subqueries::rewrite(crate::zip::plan(plan)?)?, options)?;
     let plan = state.analyzer().execute_and_check(plan, options, |_, _| {})?;

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::Decimal128Array;
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use datafusion::arrow::temporal_conversions::NANOSECONDS_IN_DAY;
+use datafusion::common::cast::as_interval_mdn_array;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::config::ConfigOptions;
@@ -34,6 +37,8 @@ pub(crate) enum Operation {
     FloatToDecimal,
     /// A cast that may give one value for several, or with `safe` NULL. DataFusion would take it out of a comparison.
     Narrowing { safe: bool },
+    /// The nanoseconds in an interval, with 30 days to a month.
+    Length,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -46,12 +51,12 @@ impl Exact {
     }
 }
 
-fn call(operation: Operation, result: DataType, arguments: Vec<Expr>) -> Expr {
+pub(super) fn call(operation: Operation, result: DataType, arguments: Vec<Expr>) -> Expr {
     ScalarUDF::from(Exact::new(operation, result)).call(arguments)
 }
 
 /// A chain becomes one call, because the time to plan nested calls grows with the cube of their depth.
-fn checked(left: Expr, operator: Operator, right: Expr, kind: DataType) -> Expr {
+pub(super) fn checked(left: Expr, operator: Operator, right: Expr, kind: DataType) -> Expr {
     let fresh = |left| (Vec::new(), "checked".to_owned(), vec![left]);
     let (mut operators, mut name, mut arguments) = match left {
         Expr::ScalarFunction(inner) => match inner.func.inner().downcast_ref() {
@@ -76,6 +81,7 @@ impl ScalarUDFImpl for Exact {
             Operation::Checked(_, name) => name,
             Operation::FloatToDecimal => "to_decimal",
             Operation::Narrowing { .. } => "narrow",
+            Operation::Length => "nanoseconds",
         }
     }
 
@@ -108,6 +114,14 @@ impl ScalarUDFImpl for Exact {
             Operation::Narrowing { safe } => {
                 let options = CastOptions { safe: *safe, ..CastOptions::default() };
                 Ok(ColumnarValue::Array(cast_with_options(&args[0].to_array(number_rows)?, &self.1, &options)?))
+            }
+            Operation::Length => {
+                let intervals = args[0].to_array(number_rows)?;
+                let lengths: Decimal128Array = as_interval_mdn_array(&intervals)?.unary(|it| {
+                    (i128::from(it.months) * 30 + i128::from(it.days)) * i128::from(NANOSECONDS_IN_DAY)
+                        + i128::from(it.nanoseconds)
+                });
+                Ok(ColumnarValue::Array(Arc::new(lengths.with_data_type(self.1.clone()))))
             }
             Operation::FloatToDecimal => {
                 let digits = depot_core::float_digits(&args[0].to_array(number_rows)?);

@@ -3,12 +3,13 @@
 //! Its joins know no NULL for `IN`, skip a correlated `OFFSET`, and give no row for an aggregate of none. It runs
 //! `IN` and `EXISTS` only in a filter, and a correlated value only if that is an aggregate.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, ScalarValue, exec_err, not_impl_err};
+use datafusion::common::{Column, DFSchema, ScalarValue, exec_err, not_impl_err};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::{count, first_value};
 use datafusion::logical_expr::expr::InSubquery;
@@ -56,6 +57,25 @@ fn first_column(plan: &LogicalPlan) -> Expr {
     Expr::Column(plan.schema().qualified_field(0).into())
 }
 
+/// A comparison that moves into a subquery must not find its outer column among the subquery's own.
+fn set_apart(plan: &Arc<LogicalPlan>, value: &Expr) -> Result<Arc<LogicalPlan>> {
+    let outer = value.column_refs();
+    if !is_correlated(plan) {
+        Ok(Arc::new(LogicalPlanBuilder::from(plan.clone()).alias("_depot_subquery")?.build()?))
+    } else if plan.exists(|node| Ok(has_any(node, &outer) && is_correlated(node)))? {
+        // DataFusion cannot lift a correlation out of an alias.
+        not_impl_err!(
+            "comparing {value} with a correlated subquery that has a column of that name; give its table an alias"
+        )
+    } else {
+        Ok(plan.clone())
+    }
+}
+
+fn has_any(plan: &LogicalPlan, columns: &HashSet<&Column>) -> bool {
+    plan.schema().columns().iter().any(|it| columns.contains(it))
+}
+
 fn aggregate(plan: &Arc<LogicalPlan>, call: Expr) -> Result<Expr> {
     let plan = LogicalPlanBuilder::from(plan.clone()).aggregate(Vec::<Expr>::new(), [call])?.build()?;
     Ok(scalar_subquery(Arc::new(plan)))
@@ -101,7 +121,10 @@ impl Context {
                 let is_conjunct = is_conjunct && op == Operator::And;
                 Ok(binary_expr(self.condition(*left, is_conjunct)?, op, self.condition(*right, is_conjunct)?))
             }
-            Expr::InSubquery(ref it) if !it.negated || is_conjunct && !is_correlated(&it.subquery.subquery) => {
+            // Only a join on a key knows of NULL, and a constant gives none.
+            Expr::InSubquery(ref it)
+                if !it.negated || is_conjunct && !is_correlated(&it.subquery.subquery) && it.expr.any_column_refs() =>
+            {
                 refuse_unjoinable(&it.subquery.subquery).map(|()| expr)
             }
             _ => self.value(expr),
@@ -114,6 +137,10 @@ impl Context {
             Ok(Transformed::yes(match expr {
                 Expr::Exists(it) => negate(self.exists(&it.subquery.subquery)?, it.negated),
                 Expr::InSubquery(it) => negate(self.is_in(*it.expr, it.subquery)?, it.negated),
+                Expr::SetComparison(mut it) => {
+                    it.subquery.subquery = set_apart(&it.subquery.subquery, &it.expr)?;
+                    Expr::SetComparison(it)
+                }
                 Expr::ScalarSubquery(ref it) if is_correlated(&it.subquery) && !has_total(&it.subquery)? => {
                     only_value(&it.subquery)?
                 }
@@ -152,7 +179,8 @@ impl Context {
 
     /// `IN`, with all three of its values.
     fn is_in(&self, value: Expr, subquery: Subquery) -> Result<Expr> {
-        let (plan, item) = (subquery.subquery.clone(), first_column(&subquery.subquery));
+        let plan = set_apart(&subquery.subquery, &value)?;
+        let item = first_column(&plan);
         refuse_unjoinable(&plan)?;
         let is_found = if self.is_filter || plan.schema().fields().len() != 1 {
             Expr::InSubquery(InSubquery::new(Box::new(value.clone()), subquery, false))
