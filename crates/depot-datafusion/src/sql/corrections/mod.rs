@@ -30,7 +30,7 @@ pub(super) type Rewrites = Vec<Arc<dyn FunctionRewrite + Send + Sync>>;
 
 /// Those that must see an expression before its operands have been cast to one type.
 pub(super) fn before_coercion() -> Rewrites {
-    vec![Arc::new(Uuids), Arc::new(numbers::FarTimes), Arc::new(lists::Lists)]
+    vec![Arc::new(Uuids), Arc::new(numbers::FarTimes), Arc::new(numbers::Places), Arc::new(lists::Lists)]
 }
 
 pub(super) fn after_coercion() -> Rewrites {

@@ -13,10 +13,12 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, Volatility, cast, lit,
 };
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr_common::datum::apply;
 use serde::{Deserialize, Serialize};
 
@@ -198,6 +200,32 @@ impl FunctionRewrite for Numbers {
             }
             _ => return Ok(Transformed::no(expr)),
         }))
+    }
+}
+
+/// The type of a rounded decimal depends on whether its places are a literal, so they must be one from the start.
+/// DataFusion casts them, and makes a literal of the cast only once the values around it have got their types.
+#[derive(Debug)]
+pub(super) struct Places;
+
+impl FunctionRewrite for Places {
+    fn name(&self) -> &str {
+        "places"
+    }
+
+    fn rewrite(&self, mut expr: Expr, schema: &DFSchema, _options: &ConfigOptions) -> Result<Transformed<Expr>> {
+        if let Expr::ScalarFunction(call) = &mut expr
+            && call.func.name() == "round"
+            && let [_, places] = &mut call.args[..]
+            && !places.any_column_refs()
+            && places.get_type(schema).is_ok_and(|it| it.is_integer())
+            && let Ok(literal @ Expr::Literal(..)) =
+                ExprSimplifier::new(SimplifyContext::default()).simplify(cast(places.clone(), DataType::Int32))
+        {
+            *places = literal;
+            return Ok(Transformed::yes(expr));
+        }
+        Ok(Transformed::no(expr))
     }
 }
 
